@@ -95,6 +95,11 @@ class Head:
         signs = 1.0 - 2.0 * (torch.arange(self.weight.shape[1], device=self.weight.device) % 2)
         return (norm(1e4 * signs) - norm(-1e4 * signs)) / (2 * signs)
 
+    @property
+    def screen_type(self) -> str | None:
+        """Of the numbers in which the vocabulary is screened, if it is."""
+        return "bfloat16" if self._own._screen else None
+
     @cached_property
     def mean_row(self) -> Float[Tensor, " d"]:
         return self.weight[: self.vocabulary].mean(0, dtype=torch.float32)

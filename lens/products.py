@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -45,3 +45,11 @@ def pack_linears(module: nn.Module) -> None:
     for name in [name for name, each in module.named_modules() if type(each) is nn.Linear]:
         if suits_onednn((linear := module.get_submodule(name)).weight):  # type: ignore[arg-type]
             module.set_submodule(name, PackedLinear(linear))  # type: ignore[arg-type]
+
+
+def unpack_linears(module: nn.Module) -> None:
+    for name in [name for name, each in module.named_modules() if isinstance(each, PackedLinear)]:
+        own: Any = module.get_submodule(name)
+        linear = nn.Linear(*own.weight.shape[::-1], device="meta")
+        linear.weight, linear.bias = nn.Parameter(own.weight.to_dense(), requires_grad=False), own.bias
+        module.set_submodule(name, linear)

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from .places import Places, Spans, steps_in
+from .places import Places, Spans, may_switch_at, steps_in
 
 
 class Edit:
@@ -41,6 +41,10 @@ class Edit:
         """By layer, which of the positions from `start` to `stop` it acts on, counted from `start`."""
         raise NotImplementedError
 
+    def may_switch_at(self, tokens: Sequence[int], position: int) -> bool:
+        """False only if it acts at this position just as at the one before."""
+        return True
+
     @property
     def guard_size(self) -> int:
         return max(getattr(each, "guard", 0) for each in self.evaluated())
@@ -54,6 +58,9 @@ class Placed(Edit):
     def steps(self, tokens: Sequence[int], start: int, stop: int) -> dict[int, Sequence[int]]:
         steps = steps_in(self.positions, tokens, start, stop)
         return dict.fromkeys(self.layers, steps) if steps else {}
+
+    def may_switch_at(self, tokens: Sequence[int], position: int) -> bool:
+        return may_switch_at(self.positions, tokens, position)
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,9 @@ class Derived(Edit):
     def steps(self, tokens: Sequence[int], start: int, stop: int) -> dict[int, Sequence[int]]:
         return self.of.steps(tokens, start, stop)
 
+    def may_switch_at(self, tokens: Sequence[int], position: int) -> bool:
+        return self.of.may_switch_at(tokens, position)
+
 
 @dataclass(frozen=True)
 class Component(Derived):
@@ -185,3 +195,6 @@ class Several(Edit):
         own = [part.steps(tokens, start, stop) for part in self.edits]
         layers = sorted({layer for each in own for layer in each})
         return {layer: sorted({step for each in own for step in each.get(layer, ())}) for layer in layers}
+
+    def may_switch_at(self, tokens: Sequence[int], position: int) -> bool:
+        return any(part.may_switch_at(tokens, position) for part in self.edits)

@@ -75,6 +75,15 @@ def spans_of(positions: Sequence[int]) -> Spans:
     return tuple(spans)
 
 
+def may_switch_at(places: Places, tokens: Sequence[int], position: int) -> bool:
+    """False only if this position and the one before are both among the places, or both not. It is quick."""
+    if not isinstance(places, Region):
+        return any(position in span for span in places)
+    chain, last = places.chain, tokens[position - 1 : position + 1]
+    counted = bool(places.indices) or places.bounds != (None, None)
+    return counted or position == chain.start or chain.opener in last or chain.closer in last
+
+
 def steps_in(places: Places, tokens: Sequence[int], start: int, stop: int) -> list[int]:
     """Which of the positions from `start` to `stop` are among the places, counted from `start`."""
     spans = places.spans(tokens) if isinstance(places, Region) else places

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 from ..lens.head import sound
 from ..lens.readout import score
 from ..lens.sampling import sample
 from ..schemas.recordings import Scores
-from ..schemas.trials import Sampling
 from .passes import Pass
 from .streams import Active
 
@@ -20,17 +18,18 @@ _DRAWN_AT_ONCE = 32
 
 def draw(done: Pass, ends: Mapping[Active, int]) -> dict[Active, int]:
     """The next token of each trial that samples. `ends` has the place of each trial's last token in the pass."""
-    groups: dict[Sampling, list[tuple[Active, int, int, int]]] = {}
+    groups: dict[tuple[float, float, int | None], list[tuple[Active, int, int, int]]] = {}
     for active, end in ends.items():
         if asked := active.trial.decoding.sampling:
-            groups.setdefault(replace(asked, key=0), []).append((active, end, asked.key, len(active.token_ids)))
+            settings = asked.temperature, asked.top_p, asked.top_k
+            groups.setdefault(settings, []).append((active, end, asked.key, len(active.token_ids)))
     drawn: dict[Active, int] = {}
-    for asked, members in groups.items():
+    for settings, members in groups.items():
         for first in range(0, len(members), _DRAWN_AT_ONCE):
             trials, *columns = zip(*members[first : first + _DRAWN_AT_ONCE], strict=True)
             tokens, keys, steps = map(done.index, columns)
             logits = done.decoder.logits(done.hidden[tokens])
-            chosen = sample(logits, keys, steps, asked.temperature, asked.top_p, asked.top_k)
+            chosen = sample(logits, keys, steps, *settings)
             drawn.update(zip(trials, chosen.tolist(), strict=True))
     return drawn
 

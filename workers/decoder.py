@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..lens.head import Head
 from ..schemas.errors import InputError, quote
 from . import ranks
+from .attention import Prefill, Segment
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -52,6 +53,10 @@ class Decoder:
             raise unsupported(model, f"its rotary embedding, {rope}, would change with the longest row of a batch")
         self._rotary_by_type = bool(self._rotary and "layer_type" in inspect.signature(self._rotary.forward).parameters)
         self.shares_keys = "shared_kv_states" in inspect.signature(self.blocks[0].forward).parameters
+        self.decode_kernel: type[Segment] = Prefill
+        """The plainest, until `kernels.py` has chosen."""
+        self.takes_padding = True
+        """Whether prompts of different lengths may attend in one call."""
 
     def _find(self, *names: str) -> Any:
         for name in names:

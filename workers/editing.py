@@ -7,7 +7,7 @@ edits are made in float32 and cast back once, and what its followers get is the 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 
-def _turn_of(edit: Edit) -> int:
-    return max((1 + _turn_of(part.followed) for part in edit.parts if part.followed), default=0)
-
-
 class Editor:
     """Making one only plans it, on the host."""
 
@@ -35,20 +31,26 @@ class Editor:
     ) -> None:
         self._edited, self._clean, self._lens = edited, clean, lens
         self._log: dict[int, list[Tensor]] | None = {} if keep_log else None
-        members: dict[tuple[int, int, int, Hashable], list[Member]] = {}  # By layer, turn, place in a list, and recipe.
-        for (stream, edit), row in rows.items():
-            turn = _turn_of(edit)
-            for order, part in enumerate(edit.parts):
-                recipe, followed, member = part.recipe, rows[stream, part.followed] if part.followed else row, None
-                for layer, steps in part.steps(stream.tokens, row.start, row.start + len(row.ids)).items():
-                    if not member or member.steps is not steps:
-                        member = Member(part, row, followed, steps, stream.given)
-                    members.setdefault((layer, turn, order, recipe), []).append(member)
+        alike: dict[tuple[tuple[int, int, Hashable], tuple[int, ...]], list[Member]] = {}  # By kind and layers.
+        for stream in dict.fromkeys(stream for stream, _ in rows):
+            for run, _ in stream.edited:
+                row = rows[stream, run.edit]
+                for part in run.parts:
+                    part.move_to(stream.tokens, row.start, len(row.ids))
+                    followed = rows[stream, part.followed] if part.followed else row
+                    for layers, steps in part.acts:
+                        member = Member(part.edit, row, followed, steps, stream.given)
+                        alike.setdefault((part.kind, layers), []).append(member)
+        places: dict[tuple[int, int, int, Hashable], list[Any]] = {}  # By layer and kind: keys of `alike`.
+        for kind, layers in alike:
+            for layer in layers:
+                places.setdefault((layer, *kind), []).append((kind, layers))
         self._turns: dict[int, dict[int, list[Group]]] = {}
-        groups: dict[tuple[int, ...], tuple[int, Group]] = {}  # Most often a band's layers all have the same members.
-        for place in sorted(members, key=lambda place: (place[:3], str(place[3]))):
-            if (key := tuple(map(id, members[place]))) not in groups:
-                groups[key] = len(groups), Group(edited.uploads.padded(members[place]), edited.uploads)
+        groups: dict[Hashable, tuple[int, Group]] = {}  # Most often a band's layers all have the same members.
+        for place in sorted(places, key=lambda place: (place[:3], str(place[3]))):
+            if (key := tuple(places[place])) not in groups:
+                members = [member for each in key for member in alike[each]]
+                groups[key] = len(groups), Group(edited.uploads.padded(members), edited.uploads)
             self._turns.setdefault(place[0], {}).setdefault(place[1], []).append(groups[key][1])
             edited.uploads.shape.append((place, groups[key][0]))
 

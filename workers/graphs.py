@@ -2,6 +2,9 @@
 
 A shape runs eagerly the first time, which also warms its kernels up, and is captured the second. A replay skips Python,
 so edits are counted on the device, and the engine checks that count at each trial's end.
+
+Under tensor parallelism each rank captures its own graph, collectives included. A capture only records them, so a rank
+that fails holds no other up, and they agree on the outcome before any replays.
 """
 
 from collections.abc import Callable, Hashable
@@ -10,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import ranks
 from .uploads import StagedUploads
 
 Compute = Callable[[], list[Tensor]]
@@ -30,7 +34,8 @@ class CudaCapture:
     def __call__(self, compute: Compute) -> Compute:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         try:
-            with torch.cuda.graph(graph, pool=self._pool):
+            # NCCL's watchdog queries events from a thread of its own, which the default mode would take for a fault.
+            with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
                 outputs = compute()
         finally:
             torch.cuda.set_stream(stream)  # A capture that fails leaves its own stream current.
@@ -69,9 +74,12 @@ class Graphs:
             self._seen.add(shape)
             return compute()
         if shape not in self._graphs:
+            failure = None
             try:
                 self._graphs[shape] = self._capture(compute)
             except RuntimeError as error:
-                raise CaptureFailed(str(error)) from error
+                failure = error
+            if not ranks.least(failure is None)[0]:
+                raise CaptureFailed(str(failure or "another rank could not capture a step")) from failure
         self.replays += 1
         return self._graphs[shape]()

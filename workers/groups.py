@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -48,9 +49,11 @@ class Group:
     def __init__(self, members: Sequence[Member], uploads: Uploads) -> None:
         self._members, edit = members, members[0].edit
 
+        owners = np.arange(len(members)).repeat([len(each.steps) for each in members])
+        steps = np.array([step for each in members for step in each.steps])
+
         def places(rows: Iterable[Any]) -> Int[Tensor, " n"]:
-            pairs = zip(rows, members, strict=True)
-            return uploads.integers([row.offset + step for row, each in pairs for step in each.steps])
+            return uploads.integers(np.array([row.offset for row in rows])[owners] + steps)
 
         def ids(field: str) -> Int[Tensor, "members k"]:
             lists = [getattr(each.edit, field) for each in members]
@@ -61,7 +64,7 @@ class Group:
         self._clean = places(each.row.parent for each in members)
         """The same tokens in the clean pass."""
         self._followed = places(each.followed for each in members)
-        self._owners = uploads.integers([n for n, each in enumerate(members) for _ in each.steps])
+        self._owners = uploads.integers(owners)
         """Each token's member."""
         self._ids = {field: ids(field) for field in ("tokens", "protected", "pair", "span") if hasattr(edit, field)}
         if isinstance(edit, edits.MatchedRandom):

@@ -5,9 +5,7 @@ Units queue up, and their trials enter as others finish. The engine knows nothin
 
 from __future__ import annotations
 
-from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -15,16 +13,20 @@ import torch
 from ..lens.directions import Lens
 from ..schemas.errors import RunError, first_line, quote
 from ..schemas.trials import Generation, Progress, Trial, Unit
-from .cache import Blocks, SlotCache, slot_bytes
+from . import ranks
+from .budget import Caches
 from .check import adopt, trials_to_compare
 from .decoder import Decoder
 from .graphs import CaptureFailed, Graphs
+from .kernels import choose_attention, describe_kernels
 from .memory import Limits, can_halve, return_freed_memory
 from .outputs import Detokenise, Outputs, ending
+from .passes import Row, stop_using_slots
 from .prefixes import Prefixes, start_after
 from .preparation import Preparation
-from .step import Outcome, Run, run_step
-from .streams import Active, Stream, needs_of, slots_needed
+from .scheduler import Scheduler
+from .step import Outcome, Step
+from .streams import Active, Stream, needs_of
 
 # How far one prompt's arms may exceed a step's tokens, so that they still share their clean pass.
 _ARMS_OVERSHOOT = 4
@@ -33,28 +35,66 @@ _ARMS_OVERSHOOT = 4
 class HookedEngine:
     def __init__(self, decoder: Decoder, lens: Lens, detokenise: Detokenise, limits: Limits) -> None:
         self.limits = self._first_limits = limits
-        self._decoder, self._lens, self._detokenise = decoder, lens, detokenise
-        self._entries = adopt(decoder)
-        return_freed_memory()
-        self._preparation = Preparation(decoder, lens, self._entries)
-        self._caches: dict[Blocks, SlotCache] = {}
-        self._waiting: deque[list[Active]] = deque()  # Trials with one prompt wait, and enter, together.
-        self._streams: list[Stream] = []
-        self._outputs = Outputs()
-        self._prefixes = Prefixes(decoder, lens, self._entries)
+        self._decoder, self._detokenise = decoder, detokenise
         self.graphs: Graphs | None = None
-        self.warning: str | None = None
+        self._entries = adopt(decoder)
+        self.warning = choose_attention(decoder, self._entries)
+        """What is slower than it should be, and why."""
+        return_freed_memory()
+        self._unfinished: dict[Active, None] = {}
+        self._outputs = Outputs()
+        self.change_lens(lens)
+
+    def change_lens(self, lens: Lens) -> None:
+        """Start afresh with this lens, on the same model. The engine must be idle."""
+        if self._unfinished:
+            raise ValueError("the lens can't change while trials are unfinished.")
+        self._lens = lens
+        self._preparation = Preparation(self._decoder, lens, self._entries)
+        self._prefixes = Prefixes(self._decoder, lens, self._entries)
+        self._empty_caches()
+
+    def close(self) -> None:
+        """Free the caches, and give the model its own `forward` back. The engine is of no use afterwards."""
+        self._unfinished.clear()
+        self.change_lens(self._lens)
+        stop_using_slots(self._decoder)
+
+    def _empty_caches(self) -> None:
+        self._caches = Caches(self._entries)
+        self._scheduler = Scheduler(self._caches)
+        self._last_step: tuple[Step, Graphs | None] | None = None
+        self._moves = 0
+        if self.graphs:
+            self.graphs.forget()
+
+    @property
+    def kernels(self) -> str:
+        """What was chosen at load, in words."""
+        return describe_kernels(self._decoder)
+
+    @property
+    def set_aside(self) -> int:
+        """How often a stream has had to give up its slots and read its tokens again."""
+        return self._scheduler.set_aside
 
     def use_graphs(self, graphs: Graphs) -> None:
         """If they give just what eager steps give, on a few trials of each kind."""
+        if not self._decoder.decode_kernel.can_be_captured:
+            return
         trials = trials_to_compare(self._decoder, self._lens)
         self.graphs = graphs
-        captured = self.generate(trials)
-        if self.graphs:
+        try:
+            captured = self.generate(trials)
             graphs.paused = True
-            if self.generate(trials) != captured or not graphs.replays:
-                self._go_without_graphs("a captured step differs from an eager one")
-            graphs.paused = False
+            same = not self.graphs or (self.generate(trials) == captured and graphs.replays > 0)
+        except RunError:  # Such as edits that a replay skips. A fault of the model's will show again without graphs.
+            same = False
+        graphs.paused = False
+        if not ranks.least(same)[0]:
+            self._go_without_graphs("a captured step differs from an eager one")
+        self._unfinished, self._outputs = {}, Outputs()
+        self._empty_caches()
 
     def _go_without_graphs(self, reason: str) -> None:
         self.graphs, self.warning = None, f"CUDA graphs are off, so decoding is slower: {reason}."
@@ -70,26 +110,27 @@ class HookedEngine:
                 self._outputs.work += trial.work
             else:
                 usable.append((unit.name, trial))
-        self._waiting.extend(self._by_prompt(usable))
+        self._enqueue(usable)
 
     @property
     def has_room(self) -> bool:
         """Whether all waiting trials fit the batch, so that another unit might too."""
-        return self._fits(self._running() + [active for group in self._waiting for active in group])
+        return self._scheduler.has_room(self.limits)
 
     @torch.inference_mode()
     def step(self) -> Progress:
         """Read some prompt tokens or, if there are none to read, decode one token of every trial."""
-        unfinished = self._running() + [active for group in self._waiting for active in group]
         try:
-            self._admit()
-            self._advance()
+            self._open(self._scheduler.admit(self.limits))
+            self._scheduler.make_room(self.limits)
+            if self._scheduler.running:
+                self._advance()
         except CaptureFailed as error:
             self._go_without_graphs(first_line(error)[:200])
         except RuntimeError as error:
             if not can_halve(error):
                 raise
-            self._start_again_with_half(unfinished)
+            self._start_again_with_half()
         return self._outputs.progress()
 
     def generate(self, trials: Sequence[Trial]) -> list[Generation]:
@@ -101,117 +142,97 @@ class HookedEngine:
             raise RunError(f"item {quote(item)} in {error}")
         return progress.finished[""]
 
-    def _running(self) -> list[Active]:
-        return [active for stream in self._streams for active in stream.trials]
-
-    def _by_prompt(self, trials: Sequence[tuple[str, Trial]]) -> list[list[Active]]:
+    def _enqueue(self, trials: Sequence[tuple[str, Trial]]) -> None:
+        """Trials with one prompt wait, and enter, together."""
         groups: dict[tuple[tuple[int, ...], bool], list[Active]] = {}
         for unit, trial in trials:
             cached = trial.decoding.max_new_tokens > 1 or len(trial.prompt_ids) > self.limits.step_tokens
             active = Active(unit, trial, needs_of(trial, len(self._decoder.blocks), cached))
             groups.setdefault((trial.prompt_ids, cached), []).append(active)
-        pieces = []
+            self._unfinished[active] = None
         for (ids, cached), group in groups.items():
             # Without a cache a prompt can't be read in pieces, so it is the arms that are divided.
             most = len(group) if cached else _ARMS_OVERSHOOT * self.limits.step_tokens // len(ids)
-            pieces += [group[at : at + most] for at in range(0, len(group), most)]
-        return pieces
+            self._scheduler.waiting += [Stream(group[at : at + most], {}, ids, {}) for at in range(0, len(group), most)]
 
-    def _bytes(self, slots: Counter[Blocks], length: int) -> int:
-        return sum(count * slot_bytes(self._entries, blocks, length) for blocks, count in slots.items())
-
-    def _fits(self, trials: Sequence[Active]) -> bool:
-        length = max((active.length for active in trials), default=0)
-        return (
-            len(trials) <= self.limits.trials and self._bytes(slots_needed(trials), length) <= self.limits.cache_bytes
-        )
-
-    def _admit(self) -> None:
-        batch, entering = self._running(), []
-        unread = sum(stream.unread for stream in self._streams)
-        while self._waiting:
-            group = self._waiting[0]
-            if unread >= self.limits.step_tokens and not any(active.trial.decoding.max_new_tokens for active in group):
-                break  # They write nothing, so beyond a full step they would only take memory.
-            if self._fits(batch + group) or (not batch and len(group) == 1):
-                batch += group
-                unread += len(group[0].trial.prompt_ids)
-                entering.append(self._waiting.popleft())
-            elif batch:
-                break
-            else:  # Even one prompt's arms are too many, so they share less.
-                self._waiting[0] = group[len(group) // 2 :]
-                self._waiting.appendleft(group[: len(group) // 2])
-        if entering:
-            self._make_room(slots_needed(batch), max(active.length for active in batch))
-            self._open(entering)
-
-    def _open(self, groups: Sequence[list[Active]]) -> None:
-        for group, prefix in zip(groups, self._prefixes.find(groups, self.limits.step_tokens), strict=True):
-            given = self._preparation.given((active.trial.edit for active in group), self.limits.step_tokens)
-            self._streams.append(stream := Stream.open(group, self._caches, given))
+    def _open(self, entering: Sequence[Stream]) -> None:
+        if not entering:
+            return
+        prefixes = self._prefixes.find([stream.trials for stream in entering], self.limits.step_tokens)
+        for waited, prefix in zip(entering, prefixes, strict=True):
+            edits = (active.trial.edit for active in waited.trials)
+            stream = waited.opened(self._caches, waited.given or self._preparation.given(edits, self.limits.step_tokens))
+            self._scheduler.running.append(stream)
             if prefix:
+                self._outputs.work += max(prefix.length - stream.known, 0) * len(stream.trials)
                 start_after(prefix, stream)
-                self._outputs.work += prefix.length * len(group)
 
-    def _make_room(self, slots: Counter[Blocks], length: int) -> None:
-        """Resizing copies the cache, so it only grows, unless that would pass the limit."""
-        for blocks in slots:
-            self._caches.setdefault(blocks, SlotCache(blocks, self._entries))
-        grown = slots | Counter({blocks: cache.capacity for blocks, cache in self._caches.items()})
-        longest = max(length, *(cache.length for cache in self._caches.values()))
-        if self._bytes(grown, longest) <= self.limits.cache_bytes:
-            slots, length = grown, longest
-        for blocks, cache in self._caches.items():
-            if self.graphs and (cache.capacity, cache.length) != (slots[blocks], length):
+    def _plan(self) -> Step:
+        """The last step's plan, if it still holds."""
+        streams, last, self._last_step = self._scheduler.running, self._last_step, None
+        if self._moves != self._caches.moves:
+            self._moves, last = self._caches.moves, None
+            if self.graphs:
                 self.graphs.forget()
-            cache.resize(slots[blocks], length)
+        if last and last[1] is self.graphs and last[0].move_on(streams):
+            return last[0]
+        counts, room = {}, self.limits.step_tokens
+        for stream in streams:
+            if room > 0 and (stream.in_prompt or stream.rereading):
+                runs = max(len(stream.runs) - 1, 1)
+                unread = stream.known - stream.position if stream.rereading else stream.unread
+                counts[stream] = min(unread, max(room // runs, 1)) if stream.cached else unread
+                room -= counts[stream] * runs
+        return Step(self._decoder, self._lens, counts or dict.fromkeys(streams, 1), self.graphs)
 
     def _advance(self) -> None:
-        counts, room = {}, self.limits.step_tokens
-        for stream in self._streams:
-            if stream.in_prompt and room > 0:
-                runs, cached = max(len(stream.runs) - 1, 1), stream.runs[None].cache.blocks.cached
-                counts[stream] = min(stream.unread, max(room // runs, 1)) if cached else stream.unread
-                room -= counts[stream] * runs
-        counts = counts or dict.fromkeys(self._streams, 1)
-        outcomes, drawn = run_step(self._decoder, self._lens, counts, self.graphs) if counts else ({}, {})
-        self._streams = [
-            following
-            for stream in self._streams
-            for following in (self._record(stream, counts[stream], outcomes, drawn) if stream in counts else [stream])
-        ]
+        step, scheduler = self._plan(), self._scheduler
+        outcomes, drawn = step.run()
+        all_finite = all([outcome.finite for outcome in outcomes.values()])
+        following: list[Stream] = []
+        for stream in scheduler.running:
+            if rows := step.rows.get(stream):
+                if not all_finite:
+                    _blame(stream, rows, outcomes)
+                following += self._record(stream, rows, outcomes, drawn)
+            else:
+                following.append(stream)
+        scheduler.running = [stream for stream in following if stream.runs]
+        for stream in following:
+            if not stream.runs:
+                scheduler.postpone(stream)
+        self._last_step = (step, self.graphs) if step.repeatable else None
 
     def _record(
-        self, stream: Stream, count: int, outcomes: dict[Run, Outcome], drawn: dict[Active, int]
+        self, stream: Stream, rows: list[Row], outcomes: dict[Row, Outcome], drawn: dict[Active, int]
     ) -> list[Stream]:
+        count, rereading = len(rows[0].ids), stream.rereading
         stream.position += count
-        unfinished = []
-        for active in stream.trials:
-            if not active.error and not all(outcomes[stream, edit].finite for edit in active.needs):
-                active.error = (
-                    f"a hidden state or logit is not finite by position {stream.position - 1}. "
-                    "Check the model's weights and the lens."
-                )
-            outcome = outcomes[stream, active.trial.edit]
-            active.share_sum += outcome.share_sum
-            active.edits_applied += outcome.edits_applied
-            self._outputs.work += count
-            if stream.unread:
+        if rereading:
+            return [stream]
+        unfinished, unread, outputs = [], stream.unread, self._outputs
+        outputs.work += count * len(stream.trials)
+        for active, run in stream.own_runs:
+            token, _, share_sum, edits_applied = outcomes[rows[run]]
+            active.share_sum += share_sum
+            active.edits_applied += edits_applied
+            active.read = stream.position
+            if unread:
                 continue
+            decoding = active.trial.decoding
             if active.error:
-                self._fail(active, stream.position, active.error)
-            elif not active.trial.decoding.max_new_tokens:
-                self._outputs.tokens += stream.position
+                self._fail(active, active.error)
+            elif not decoding.max_new_tokens:
+                outputs.tokens += stream.position
                 self._finish(active, stream, "", "length")
             else:
-                active.token_ids.append(drawn.get(active, outcome.token))
-                self._outputs.tokens += 1
-                if end := ending(active.token_ids, active.trial.decoding, self._detokenise):
+                active.token_ids.append(drawn.get(active, token))
+                outputs.tokens += 1
+                if end := ending(active.token_ids, decoding, self._detokenise):
                     self._finish(active, stream, *end)
                 else:
                     unfinished.append(active)
-        return [stream] if stream.unread else stream.continue_with(unfinished, self._caches)
+        return [stream] if unread else stream.continue_with(unfinished, self._caches)
 
     def _finish(self, active: Active, stream: Stream, text: str, reason: Literal["stop", "length"]) -> None:
         key, edit, read = active.trial.key, active.trial.edit, stream.position
@@ -223,22 +244,39 @@ class HookedEngine:
         share = active.share_sum / due if due else 0.0
         output = Generation(key, "hooked", tuple(active.token_ids), text, reason, share, active.recordings)
         self._outputs.finish(active.unit, output)
-        self._outputs.work += active.trial.work - read
+        self._leave(active)
 
-    def _fail(self, active: Active, read: int, error: str) -> None:
+    def _fail(self, active: Active, error: str) -> None:
         self._outputs.fail(active.unit, active.trial.key, error)
-        self._outputs.work += active.trial.work - read
+        self._leave(active)
 
-    def _start_again_with_half(self, unfinished: list[Active]) -> None:
-        """A failed step leaves the cache half written, so its trials start from their prompts."""
-        unfinished = [active for active in unfinished if not self._outputs.has(active.unit, active.trial.key)]
-        self._outputs.work -= sum(stream.position * len(stream.trials) for stream in self._streams)
-        self._outputs.tokens -= sum(len(active.token_ids) for active in unfinished)
-        trials, tokens = min(self.limits.trials, len(self._running()) or len(unfinished)), self.limits.step_tokens
-        if self.limits.trials == tokens == 1:
-            self._fail(unfinished.pop(0), 0, "it does not fit in memory even alone. Lower max_new_tokens.")
+    def _leave(self, active: Active) -> None:
+        self._outputs.work += active.trial.work - active.read
+        self._scheduler.note_end(active)
+        del self._unfinished[active]
+
+    def _start_again_with_half(self) -> None:
+        """A failed step leaves the cache half written, so all trials start from their prompts."""
+        limits, running = self.limits, [a for stream in self._scheduler.running for a in stream.trials]
+        if limits.trials == limits.step_tokens == 1:
+            self._fail(next(iter(self._unfinished)), "it does not fit in memory even alone. Lower max_new_tokens.")
             self.limits = self._first_limits  # The other items may well fit.
         else:
-            self.limits = replace(self.limits, trials=max(trials // 2, 1), step_tokens=max(tokens // 2, 1))
-        self._caches, self._streams = {}, []
-        self._waiting = deque(self._by_prompt([(active.unit, active.trial) for active in unfinished]))
+            trials = min(limits.trials, len(running) or len(self._unfinished))
+            self.limits = Limits(*(max(each // 2, 1) for each in (trials, limits.cache_bytes, limits.step_tokens)))
+        unfinished, self._unfinished = self._unfinished, {}
+        self._outputs.work -= sum(active.read for active in unfinished)
+        self._outputs.tokens -= sum(len(active.token_ids) for active in unfinished)
+        self._empty_caches()
+        self._enqueue([(active.unit, active.trial) for active in unfinished])
+
+
+def _blame(stream: Stream, rows: Sequence[Row], outcomes: dict[Row, Outcome]) -> None:
+    """Give an error to each trial that needs a run which was not finite."""
+    broken = {edit for edit, row in zip(stream.runs, rows, strict=True) if not outcomes[row].finite}
+    for active in stream.trials:
+        if not active.error and not broken.isdisjoint(active.needs):
+            active.error = (
+                f"a hidden state or logit is not finite by position {rows[0].start + len(rows[0].ids) - 1}. "
+                "Check the model's weights and the lens."
+            )

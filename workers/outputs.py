@@ -1,6 +1,7 @@
 """What both generating engines share: when a text has ended, and when a unit has."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from ..schemas.trials import Decoding, Generation, Key, Progress, Unit
@@ -14,13 +15,20 @@ def ending(
     """The text and the reason, if the last token ends it. The text has neither the stop token nor the stop string."""
     if ids[-1] in decoding.stop_ids:
         return detokenise(ids[:-1]), "stop"
-    if decoding.stop:
+    if decoding.stop and _may_complete(ids[-1], decoding.stop, detokenise):
         # A token holds a byte at least, so a stop string that has just ended lies within this tail.
         tail = detokenise(ids[-max(len(stop.encode()) for stop in decoding.stop) - 4 :])
         text = detokenise(ids) if any(stop in tail for stop in decoding.stop) else ""
         if places := [text.index(stop) for stop in decoding.stop if stop in text]:
             return text[: min(places)], "stop"
     return (detokenise(ids), "length") if len(ids) == decoding.max_new_tokens else None
+
+
+@lru_cache(1 << 16)
+def _may_complete(token: int, stops: tuple[str, ...], detokenise: Detokenise) -> bool:
+    """Alone, a token may lose its leading space, and part of a character shows as U+FFFD."""
+    piece = " " + detokenise([token])
+    return "\ufffd" in piece or any(stop[-1:] in piece for stop in stops)
 
 
 class Outputs:

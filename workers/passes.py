@@ -7,15 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..lens.products import pack_linears
-from .attention import IMPLEMENTATION, Decode, Layout, Prefill, Segment, Whole
-from .cache import Blocks, Slot
+from ..lens.products import pack_linears, unpack_linears
+from .attention import IMPLEMENTATION, Layout, Prefill, Segment, Whole
+from .cache import Blocks, Slot, SlotCache
 from .decoder import Decoder, hidden_of
 from .recurrent import SlotMixer
 from .uploads import Uploads
@@ -25,17 +27,32 @@ if TYPE_CHECKING:
 
 Visitor = Callable[[int, Tensor], None]
 
+# Padding that is not worth another call: in tokens, and in pairs of a query and a key.
+_FREE_TOKENS, _FREE_PAIRS = 64, 1 << 16
+
 
 def use_slots(decoder: Decoder) -> None:
     """From here on the blocks run only through `Pass`: the model's own `forward` no longer works."""
     decoder.config._attn_implementation = IMPLEMENTATION
+    # torch prefers cuDNN on newer cards, which builds a plan for every new shape, and our shapes change at each step.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     pack_linears(decoder.blocks)
     for block in decoder.blocks:
         if isinstance(mixer := getattr(block, "linear_attn", None), torch.nn.Module):
-            block.linear_attn = SlotMixer(mixer)
+            block.linear_attn = wrapped = SlotMixer(mixer)
+            decoder.takes_padding &= wrapped.takes_padding
 
 
-@dataclass(eq=False)
+def stop_using_slots(decoder: Decoder) -> None:
+    """The model's own `forward` works again, with eager attention."""
+    decoder.config._attn_implementation = "eager"
+    for block in decoder.blocks:
+        if isinstance(wrapped := getattr(block, "linear_attn", None), SlotMixer):
+            block.linear_attn = wrapped.mixer
+    unpack_linears(decoder.blocks)
+
+
+@dataclass(eq=False, slots=True)
 class Row:
     """One slot's new tokens in a pass."""
 
@@ -57,38 +74,79 @@ class Row:
 
 
 class Pass:
-    """Making one only plans it, on the host. `run` does the device's work."""
+    """Making one only plans it, on the host. `run` does the device's work.
+
+    A plan holds for as long as its rows keep their slots and their numbers of tokens. `place` brings it up to date
+    with their ids and positions.
+    """
 
     hidden: Float[Tensor, "tokens d"]
 
     def __init__(self, decoder: Decoder, rows: Sequence[Row], uploads: Uploads | None = None) -> None:
         self.decoder = decoder
         self.uploads = uploads = uploads or Uploads(decoder.device)
-        self.rows = sorted(rows, key=lambda row: (0 if row.blocks.cached else len(row.ids), row.blocks, row.slot.index))
-        self.size = 0
-        for row in self.rows:
-            row.offset = self.size
-            self.size += len(row.ids)
-        self.ids = uploads.integers([token for row in self.rows for token in row.ids])
-        self.positions = uploads.integers([row.start + step for row in self.rows for step in range(len(row.ids))])
+        self._by_cache: dict[SlotCache, list[Row]] = {}
+        whole: list[Row] = []
+        for row in rows:
+            cache = row.slot.cache
+            (self._by_cache.setdefault(cache, []) if cache.blocks.cached else whole).append(row)
+        self._by_cache = {
+            cache: sorted(self._by_cache[cache], key=attrgetter("slot.index"))
+            for cache in sorted(self._by_cache, key=attrgetter("blocks"))
+        }
+        self._whole = sorted(whole, key=lambda row: (len(row.ids), row.blocks, row.slot.index))
+        self.rows = [*chain(*self._by_cache.values()), *self._whole]
+        self.counts = np.array([len(row.ids) for row in self.rows])
+        self.offsets, self.size = self.counts.cumsum() - self.counts, int(self.counts.sum())
+        for row, offset in zip(self.rows, self.offsets.tolist(), strict=True):
+            row.offset = offset
+        self._steps = np.arange(self.size) - self.offsets.repeat(self.counts)  # Each token's place in its row.
         self.saved: dict[int, Tensor] = {}
         self._shared_keys: dict[str, Tensor] = {}
+        self._segments: list[list[Segment]] | None = None
 
-        ranges = {row.blocks for row in self.rows}
-        uploads.shape.append(frozenset(ranges))
-        self._parents = uploads.integers([token for row in self.rows if row.parent for token in row.parent.tokens])
+        ranges = [*(cache.blocks for cache in self._by_cache), *(row.blocks for row in self._whole)]
+        repeats = [*map(len, self._by_cache.values()), *[1] * len(self._whole)]
+        after, last, _ = np.repeat(ranges, repeats, axis=0).repeat(self.counts, axis=0).T  # By token.
+        uploads.shape.append(distinct := frozenset(ranges))
+        parents = np.array([(row.parent or row).offset for row in self.rows])
+        self._parents = uploads.integers(parents.repeat(self.counts) + self._steps)
         self._branches = {
-            after: self._tokens_of([row for row in self.rows if row.blocks.after == after])
-            for after in sorted({each.after for each in ranges} - {-1})
+            layer: uploads.integers(np.flatnonzero(after == layer))
+            for layer in sorted({each.after for each in distinct} - {-1})
         }
-        layers = range(max(min(each.after for each in ranges), 0), max(each.last for each in ranges) + 1)
-        self._stretches: list[tuple[list[int], Tensor, list[Segment]]] = []
-        for now, own in groupby(layers, lambda layer: {each for each in ranges if layer in each.computed}):
-            active = [row for row in self.rows if row.blocks in now]
-            self._stretches.append((list(own), self._tokens_of(active), _segments(active, uploads)))
+        layers = range(max(int(after.min()), 0), int(last.max()) + 1)
+        self._stretches: list[tuple[list[int], Tensor]] = []
+        for _, own in groupby(layers, lambda layer: {each for each in distinct if each.after < layer <= each.last}):
+            stretch = list(own)
+            tokens = np.flatnonzero((after < stretch[0]) & (stretch[0] <= last))
+            self._stretches.append((stretch, uploads.integers(tokens)))
 
-    def _tokens_of(self, rows: Sequence[Row]) -> Int[Tensor, " n"]:
-        return self.uploads.integers([token for row in rows for token in row.tokens])
+    def place(self) -> None:
+        """Upload the rows' present tokens and positions, and take the pages that they will write."""
+        starts = np.array([row.start for row in self.rows])
+        self.ids = self.uploads.integers([token for row in self.rows for token in row.ids])
+        self.positions = self.uploads.integers(starts.repeat(self.counts) + self._steps)
+        cached: dict[SlotCache, list[Segment]] = {}
+        at = 0
+        for cache, rows in self._by_cache.items():
+            own, at = slice(at, at + len(rows)), at + len(rows)
+            if self.counts[own].max() == 1 and len(cache.slots) <= len(rows) == rows[-1].slot.index + 1:
+                cached[cache] = [self.decoder.decode_kernel(cache, 0, starts[own], 1, self.uploads)]
+            else:
+                cached[cache] = self._prompt_segments(Prefill, rows)
+            cache.flush()
+        self._segments = [
+            [segment for cache, own in cached.items() if layers[0] in cache.blocks.computed for segment in own]
+            + self._prompt_segments(Whole, [row for row in self._whole if layers[0] in row.blocks.computed])
+            for layers, _ in self._stretches
+        ]
+
+    def _prompt_segments(self, kind: type[Segment], rows: Sequence[Row]) -> list[Segment]:
+        return [
+            kind(own[0].slot.cache, own[0].slot.index, [r.start for r in own], [len(r.ids) for r in own], self.uploads)
+            for own in _attending_together(rows, self.decoder.takes_padding)
+        ]
 
     def index(self, values: Sequence[Any]) -> Int[Tensor, "..."]:
         """At once, for work that is no part of the plan."""
@@ -99,12 +157,14 @@ class Pass:
 
         A row with a parent starts from that row's state in `earlier`, which has saved it.
         """
-        self.hidden = self.decoder.embed(self.ids, self.positions)
+        if self._segments is None:
+            self.place()
+        self.hidden, self._shared_keys = self.decoder.embed(self.ids, self.positions), {}
         if earlier:
             for after, tokens in self._branches.items():
                 self.hidden[tokens] = earlier.saved[after][self._parents[tokens]]
             self._shared_keys = {kind: pair[:, :, :, self._parents] for kind, pair in earlier._shared_keys.items()}
-        for layers, index, segments in self._stretches:
+        for (layers, index), segments in zip(self._stretches, self._segments or (), strict=True):
             arguments = self.decoder.block_arguments(self.ids[index], self.positions[index]) if segments else []
             for layer in layers:
                 if segments:
@@ -118,34 +178,30 @@ class Pass:
     def _run_block(self, layer: int, index: Tensor, layout: Layout, arguments: dict[str, Any]) -> None:
         if self.decoder.shares_keys:
             arguments["shared_kv_states"] = _SharedKeys(self._shared_keys, index, self.size)
-        output = self.decoder.blocks[layer](
-            self.hidden.index_select(0, index)[None], attention_mask=layout, **arguments
-        )
-        self.hidden.index_copy_(0, index, hidden_of(output)[0].to(self.hidden.device))
+        everyone = len(index) == self.size
+        hidden = self.hidden if everyone else self.hidden.index_select(0, index)
+        output = self.decoder.blocks[layer](hidden[None], attention_mask=layout, **arguments)
+        hidden = hidden_of(output)[0].to(self.hidden.device)
+        self.hidden = hidden if everyone else self.hidden.index_copy_(0, index, hidden)
 
 
-def _segments(rows: Sequence[Row], uploads: Uploads) -> list[Segment]:
+def _attending_together(rows: Sequence[Row], takes_padding: bool) -> list[list[Row]]:
+    """Neighbours do, unless their lengths differ so much that padding would cost more than another call."""
     groups: list[list[Row]] = []
+    tokens = pairs = longest = latest = 0
     for row in rows:
-        if groups and _attend_together(groups[-1][-1], row):
-            groups[-1].append(row)
-        else:
-            groups.append([row])
-    segments: list[Segment] = []
-    for group in groups:
-        first = group[0]
-        kind = Whole if not first.blocks.cached else Decode if len(first.ids) == 1 else Prefill
-        starts = [row.start for row in group]
-        segments.append(kind(first.slot.cache, first.slot.index, starts, len(first.ids), uploads))
-    return segments
-
-
-def _attend_together(last: Row, row: Row) -> bool:
-    """Whole texts of one length do, and so do single tokens of neighbouring slots."""
-    if not row.blocks.cached:
-        return not last.blocks.cached and len(last.ids) == len(row.ids)
-    neighbours = last.slot.cache is row.slot.cache and last.slot.index + 1 == row.slot.index
-    return neighbours and len(last.ids) == len(row.ids) == 1
+        count, last = len(row.ids), groups[-1][-1] if groups else None
+        tokens, pairs = tokens + count, pairs + count * (row.start + count)
+        longest, latest = max(longest, count), max(latest, row.start)
+        if last and (not row.blocks.cached or last.slot.index + 1 == row.slot.index):
+            padded = (len(groups[-1]) + 1) * longest
+            cheap = padded <= 2 * tokens + _FREE_TOKENS and padded * (latest + longest) <= 2 * pairs + _FREE_PAIRS
+            if cheap and (takes_padding or padded == tokens):
+                groups[-1].append(row)
+                continue
+        groups.append([row])
+        tokens, pairs, longest, latest = count, count * (row.start + count), count, row.start
+    return groups
 
 
 class _SharedKeys:

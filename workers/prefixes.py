@@ -94,10 +94,11 @@ def _within(edit: Any, ids: Sequence[int]) -> Edit:
 
 
 def start_after(prefix: Prefix, stream: Stream) -> None:
-    """Of a stream that has just been opened."""
+    """Of a stream that has just been opened. The trials of one that was set aside have their results already."""
     stream.position = prefix.length
     for slot, source in zip(stream.runs.values(), prefix.slots, strict=True):
         slot.cache.copy(source, slot)
-    for active in stream.trials:
-        run = list(stream.runs).index(active.trial.edit)
-        active.share_sum, active.edits_applied = prefix.share_sums[run], prefix.edits_applied[run]
+    for active, run in stream.own_runs:
+        if active.read < prefix.length:
+            active.share_sum, active.edits_applied = prefix.share_sums[run], prefix.edits_applied[run]
+            active.read = prefix.length

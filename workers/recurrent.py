@@ -1,11 +1,13 @@
 """Qwen3.5's gated delta layers over the slot cache.
 
-Each segment goes through the model's own module by itself, so no padding ever enters a convolution or a state.
+Each segment goes through the model's own module in one call. Its padding comes after each row's tokens, and is kept
+out of the stored convolution. It leaves the state as it is, because its two gates are shut: it neither writes nor decays.
 """
 
 from __future__ import annotations
 
 import inspect
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -13,6 +15,8 @@ from torch import Tensor, nn
 
 from .attention import Layout, Segment
 from .cache import Entry
+
+_GATES = "in_proj_a", "in_proj_b"
 
 
 class SlotMixer(nn.Module):
@@ -23,13 +27,20 @@ class SlotMixer(nn.Module):
         self.mixer = mixer
         # transformers renamed the argument, and an older layer would swallow the new name and run without state.
         self._cache_name = "cache" if "cache" in inspect.signature(mixer.forward).parameters else "cache_params"
+        self.takes_padding = all(hasattr(mixer, gate) for gate in _GATES)
 
     def forward(self, hidden_states: Tensor, attention_mask: Layout, **_: Any) -> Tensor:
-        mixed = [
-            self.mixer(hidden, **{self._cache_name: _State(segment, attention_mask.layer)}).flatten(0, 1)
-            for segment, (hidden,) in attention_mask.split(hidden_states[0])
-        ]
-        return torch.cat(mixed)[None]
+        layout = attention_mask
+        return layout.join(self._mix(each, layout.layer, hidden) for each, (hidden,) in layout.split(hidden_states[0]))
+
+    def _mix(self, segment: Segment, layer: int, hidden: Tensor) -> Tensor:
+        with ExitStack() as hooks:
+            if segment.counts is not None:
+                steps = torch.arange(segment.count, device=hidden.device)
+                padding = (steps >= segment.counts.to(hidden.device)[:, None])[:, :, None]
+                for gate in map(self.mixer.get_submodule, _GATES):
+                    hooks.enter_context(gate.register_forward_hook(lambda *call: call[2].masked_fill(padding, -torch.inf)))
+            return self.mixer(hidden, **{self._cache_name: _State(segment, layer)})
 
 
 class _State:
@@ -48,7 +59,11 @@ class _State:
             "convolution", Entry((new.shape[1], conv_kernel_size), new.dtype, new.device, timed=False)
         )
         whole = torch.cat([stored, new], dim=2)
-        stored.copy_(whole[:, :, -conv_kernel_size:])
+        if (counts := self._segment.counts) is None:
+            stored.copy_(whole[:, :, -conv_kernel_size:])
+        else:
+            last = counts.to(new.device)[:, None, None] + torch.arange(conv_kernel_size, device=new.device)
+            stored.copy_(whole.gather(2, last.expand_as(stored)))
         return whole
 
     def get_recurrent_state(self, *_: Any, **__: Any) -> Tensor | None:

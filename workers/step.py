@@ -1,26 +1,27 @@
 """One step of the decode loop: the clean pass, its guard sets, and the edited pass that branches off it.
 
 An edit at a position needs the clean model's last layer there, so the two passes can't be one. Which token gets which
-edit is planned on the host beforehand, and the step waits for the device only at its end.
+edit is planned on the host beforehand, and the step waits for the device only at its end. A decode step's plan serves
+the following steps too, until a trial enters, parts or ends, or an edit starts or stops acting.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from ..lens.directions import Lens
-from ..schemas.edits import Edit, Swap
+from ..schemas.edits import Edit
 from .cache import Slot
 from .choosing import draw, score_candidates
 from .decoder import Decoder
 from .editing import Editor
 from .graphs import Graphs
 from .passes import Pass, Row
-from .reading import Reader, requests
+from .reading import Reader, Request, requests
 from .streams import Active, Stream
 from .uploads import Uploads
 
@@ -44,23 +45,23 @@ def run_step(
 
     Also returns the next token of each trial that samples. With `graphs`, the streams are all that the caches hold.
     """
-    if graphs and all(map(_can_be_captured, counts)):
-        step = _Step(decoder, lens, counts, uploads := graphs.uploads())
-        return step.finish(graphs.run(uploads, step.compute))
-    step = _Step(decoder, lens, counts, Uploads(decoder.device))
-    return step.finish(step.compute())
-
-
-def _can_be_captured(stream: Stream) -> bool:
-    recorded = any(active.trial.recorded for active in stream.trials)
-    return not (stream.in_prompt or stream.given or recorded)
+    step = Step(decoder, lens, counts, graphs)
+    outcomes, drawn = step.run()
+    return {
+        (stream, edit): outcomes[row]
+        for stream, rows in step.rows.items()
+        for edit, row in zip(stream.runs, rows, strict=True)
+    }, drawn
 
 
 class _Half:
     """The clean runs of a step, or the edited ones."""
 
-    def __init__(self, done: Pass, rows: Mapping[Run, Row], ends: dict[Active, int], guarded: set[int], k: int) -> None:
-        self.done, self.rows, self.ends, self._k = done, rows, ends, k
+    def __init__(self, done: Pass, ends: Mapping[Active, int], asked: Sequence[Request], guarded: set[int], k: int):
+        """`ends` has the place of the last token of each trial that reaches it, and `guarded` where guards are due."""
+        self.done, self.reader, self._k = done, Reader(done, asked), k
+        self.choosers = {a: end for a, end in ends.items() if a.trial.candidates or a.trial.decoding.sampling}
+        """Those of `ends` that want more than the likeliest token."""
         scored = guarded | {end for active, end in ends.items() if active.trial.decoding.max_new_tokens}
         self._scored = done.uploads.integers(done.uploads.padded(sorted(scored)))
         done.uploads.shape.append(k)
@@ -73,95 +74,127 @@ class _Half:
             ids[index], finite[index] = done.decoder.head.top(done.hidden[index], self._k)
         return [done.hidden, ids, finite]
 
+    def outcomes(self, likeliest: Tensor, sound: Tensor, *edits: Tensor) -> dict[Row, Outcome]:
+        """From what is known by token. `edits` are the shares and the counts of the edited half."""
+        offsets = self.done.offsets
+        tokens = likeliest[:, 0].cpu().numpy()[offsets + self.done.counts - 1]
+        finite, sums = np.logical_and.reduceat(sound.cpu().numpy(), offsets), []
+        if edits:
+            shares, applied = (np.add.reduceat(each.cpu().numpy(), offsets, dtype=np.float64) for each in edits)
+            finite, sums = finite & np.isfinite(shares), [shares.tolist(), applied.astype(int).tolist()]
+        return dict(zip(self.done.rows, map(Outcome, tokens.tolist(), finite.tolist(), *sums), strict=True))
 
-class _Step:
-    def __init__(self, decoder: Decoder, lens: Lens, counts: Mapping[Stream, int], uploads: Uploads) -> None:
+
+class Step:
+    """Making one only plans it, on the host. The arguments are `run_step`'s."""
+
+    def __init__(self, decoder: Decoder, lens: Lens, counts: Mapping[Stream, int], graphs: Graphs | None = None):
         self._lens = lens
-        clean_rows = {
-            s: Row(s.runs[None], s.tokens[s.position : s.position + n], s.position) for s, n in counts.items()
-        }
-        edited_rows = {
-            (stream, edit): Row(slot, parent.ids, parent.start, parent)
-            for stream, parent in clean_rows.items()
-            for edit, slot in stream.runs.items()
-            if edit
-        }
-        own = {a: edited_rows[s, a.trial.edit] if a.trial.edit else r for s, r in clean_rows.items() for a in s.trials}
-        ending = [active for stream, n in counts.items() if n == stream.unread for active in stream.trials]
-        asked = [each for a, row in own.items() for each in requests(a, row.parent or row, row if row.parent else None)]
-        self._recording = {active: row for active, row in own.items() if active.trial.record_edits and row.parent}
-
-        clean = Pass(decoder, _padded(list(clean_rows.values()), uploads), uploads)
-        guarded = [
-            (each.row.parent or each.row, each.steps, each.readout.guard) for each in asked if each.readout.guard
-        ]
-        for (stream, edit), row in edited_rows.items():
-            if size := edit.guard_size:
-                steps = edit.steps(stream.tokens, row.start, row.start + len(row.ids)).values()
-                guarded.append((clean_rows[stream], list({step for each in steps for step in each}), size))
-        self._halves = [
-            _Half(
-                clean,
-                {(stream, None): row for stream, row in clean_rows.items()},
-                {active: own[active].tokens[-1] for active in ending if not active.trial.edit},
-                {row.offset + step for row, steps, _ in guarded for step in steps},
-                max([1, *(size for *_, size in guarded)]),
-            )
-        ]
-        self._readers = [Reader(clean, [each for each in asked if not each.row.parent])]
-        self._saved = _needed_layers({edit for _, edit in edited_rows})
-        uploads.shape.append(frozenset(self._saved))
+        self.repeatable = all(n == 1 and s.trials and not (s.in_prompt or s.rereading or s.recorded) for s, n in counts.items())
+        self._graphs = graphs if self.repeatable and not any(stream.given for stream in counts) else None
+        self._uploads = uploads = self._graphs.uploads() if self._graphs else Uploads(decoder.device)
+        self.rows: dict[Stream, list[Row]] = {}
+        """Each stream's, in the order of its runs."""
+        edited_rows: dict[tuple[Stream, Edit], Row] = {}
+        for stream, count in counts.items():
+            parent = Row(stream.runs[None], stream.tokens[stream.position : stream.position + count], stream.position)
+            self.rows[stream] = rows = [parent]
+            for run, slot in stream.edited:
+                rows.append(edited_rows.setdefault((stream, run.edit), Row(slot, parent.ids, parent.start, parent)))
+        passes = [Pass(decoder, _padded([rows[0] for rows in self.rows.values()], uploads), uploads)]
+        asked = self._requests()
         if edited_rows:
-            edited = Pass(decoder, _padded(list(edited_rows.values()), uploads), uploads)
-            ends = {active: own[active].tokens[-1] for active in ending if active.trial.edit}
-            self._halves.append(_Half(edited, edited_rows, ends, set(), 1))  # type: ignore[arg-type]
-            self._readers.append(Reader(edited, [each for each in asked if each.row.parent]))
-            self._editor = Editor(edited, edited_rows, clean, lens, keep_log=bool(self._recording))
+            passes.append(Pass(decoder, _padded(list(edited_rows.values()), uploads), uploads))
+            self._editor = Editor(passes[1], edited_rows, passes[0], lens, keep_log=bool(self._recording))
+        self._saved = frozenset().union(*{run.clean_layers for stream in counts for run, _ in stream.edited})
+        uploads.shape.append(self._saved)
 
-    def compute(self) -> list[Tensor]:
+        ends: tuple[dict[Active, int], ...] = {}, {}
+        for stream, count in counts.items():
+            for active, run in stream.own_runs if count == stream.unread else ():
+                ends[run > 0][active] = self.rows[stream][run].offset + count - 1
+        self._halves = [_Half(passes[0], ends[0], [each for each in asked if not each.row.parent], *self._guards(asked))]
+        if edited_rows:
+            self._halves.append(_Half(passes[1], ends[1], [each for each in asked if each.row.parent], set(), 1))
+        uploads.mark()
+
+    def _requests(self) -> list[Request]:
+        """What the trials read. It also notes whose edits are recorded."""
+        asked: list[Request] = []
+        self._recording: dict[Active, Row] = {}
+        for stream, rows in self.rows.items():
+            for active, run in stream.own_runs if stream.recorded and not stream.rereading else ():
+                asked += requests(active, rows[0], rows[run] if run else None)
+                if run and active.trial.record_edits:
+                    self._recording[active] = rows[run]
+        return asked
+
+    def _guards(self, asked: Sequence[Request]) -> tuple[set[int], int]:
+        """The clean tokens whose guard sets are needed, and the size of the largest."""
+        due = [(each.row.parent or each.row, each.steps, each.readout.guard) for each in asked if each.readout.guard]
+        due += [
+            (rows[0], steps, run.guard)
+            for stream, rows in self.rows.items()
+            for run, _ in stream.edited
+            if run.guard
+            for part in run.parts
+            for _, steps in part.acts
+        ]
+        return {row.offset + step for row, steps, _ in due for step in steps}, max({1, *(size for *_, size in due)})
+
+    def move_on(self, streams: Sequence[Stream]) -> bool:
+        """Make this the plan for the next token of each of these streams, if it can be. If not, it is spent.
+
+        The caches must have kept their sizes.
+        """
+        if not self.repeatable or list(self.rows) != streams:
+            return False
+        for stream, rows in self.rows.items():
+            tokens, position = stream.tokens, stream.position
+            ids = tokens[position:]
+            for row in rows:
+                row.ids, row.start = ids, position
+            for run, _ in stream.edited:
+                for part in run.parts:
+                    if not part.move_to(tokens, position, 1):
+                        return False
+        return True
+
+    def run(self) -> tuple[dict[Row, Outcome], dict[Active, int]]:
+        """Also the next token of each trial that samples."""
+        self._uploads.rewind()
+        for half in self._halves:
+            half.done.place()
+        results = self._graphs.run(self._uploads, self._compute) if self._graphs else self._compute()  # type: ignore[arg-type]
+        for active, row in self._recording.items():
+            active.recordings.changes += self._editor.changes(row)
+        outcomes: dict[Row, Outcome] = {}
+        drawn: dict[Active, int] = {}
+        for half, own in zip(self._halves, (results[:3], results[3:]), strict=False):
+            half.done.hidden = own[0]
+            half.reader.finish(self._lens, results[1])
+            score_candidates(half.done, half.choosers)
+            drawn |= draw(half.done, half.choosers)
+            outcomes |= half.outcomes(*own[1:])
+        return outcomes, drawn
+
+    def _compute(self) -> list[Tensor]:
         """All of the device's work. It uploads nothing and waits for nothing, unless it reads or records."""
         clean = self._halves[0]
-        clean.done.run(self._saved, self._readers[:1])
+        clean.done.run(self._saved, [clean.reader])
         results = clean.rank()
         for edited in self._halves[1:]:
             self._editor.begin(guard=results[1])
-            edited.done.run(visitors=[self._editor, self._readers[1]], earlier=clean.done)
+            edited.done.run(visitors=[self._editor, edited.reader], earlier=clean.done)
             results += [*edited.rank(), self._editor.share_sums, self._editor.applied]
         return results
-
-    def finish(self, results: list[Tensor]) -> tuple[dict[Run, Outcome], dict[Active, int]]:
-        for active, row in self._recording.items():
-            active.recordings.changes += self._editor.changes(row)
-        outcomes: dict[Run, Outcome] = {}
-        drawn: dict[Active, int] = {}
-        for half, reader, own in zip(self._halves, self._readers, (results[:3], results[3:]), strict=False):
-            half.done.hidden, likeliest, *columns = own
-            reader.finish(self._lens, results[1])
-            score_candidates(half.done, half.ends)
-            drawn |= draw(half.done, half.ends)
-            values = [column.tolist() for column in (likeliest[:, 0], *columns)]
-            for run, row in half.rows.items():
-                outcomes[run] = _outcome(*(each[row.offset : row.tokens.stop] for each in values))
-        return outcomes, drawn
 
 
 def _padded(rows: Sequence[Row], uploads: Uploads) -> list[Row]:
     """With idle rows in each cache's first free slots, which are wiped before a run takes them."""
     idle = [
         Row(Slot(cache, index), (0,), 0, rows[0].parent)
-        for cache in dict.fromkeys(row.slot.cache for row in rows)
+        for cache in dict.fromkeys([row.slot.cache for row in rows])
         for index in range(len(cache.slots), min(uploads.size(len(cache.slots)), cache.capacity))
     ]
     return [*rows, *idle]
-
-
-def _needed_layers(edits: Collection[Edit]) -> set[int]:
-    """Of the clean pass: where edited runs branch off, and where swaps take their targets."""
-    clamped = {layer for edit in edits for each in edit.evaluated() if isinstance(each, Swap) for layer in each.layers}
-    return clamped | {edit.layers[0] for edit in edits}
-
-
-def _outcome(
-    tokens: list[int], sound: list[bool], shares: Collection[float] = (), applied: Collection[float] = ()
-) -> Outcome:
-    return Outcome(tokens[-1], all(sound) and math.isfinite(sum(shares)), sum(shares), int(sum(applied)))

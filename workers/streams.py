@@ -8,8 +8,9 @@ stream forks, and the branch copies the slots that it needs.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from ..schemas.edits import Edit, Swap
 from ..schemas.recordings import Recordings
 from ..schemas.trials import Trial
 from .cache import Blocks, Slot, SlotCache
+from .runs import EditedRun
 
 Needs = dict[Edit | None, Blocks]
 """The runs over a stream's tokens (None is the clean model), and the blocks that each must compute."""
@@ -54,6 +56,13 @@ class Active:
     share_sum: float = 0.0
     edits_applied: int = 0
     error: str | None = None
+    read: int = 0
+    """How many positions its results cover."""
+
+    @cached_property
+    def reply_kind(self) -> Hashable:
+        """Trials of one kind are expected to write replies of like length."""
+        return self.trial.key.format, self.trial.decoding.max_new_tokens
 
     @property
     def next_input(self) -> int:
@@ -61,7 +70,7 @@ class Active:
 
     @property
     def length(self) -> int:
-        """Of the cache that it needs."""
+        """Of the cache that it may need at most."""
         return self.trial.work if self.needs[None].cached else 0
 
 
@@ -74,48 +83,103 @@ def merge_needs(trials: Iterable[Active]) -> Needs:
 
 
 def slots_needed(trials: Iterable[Active]) -> Counter[Blocks]:
-    """In the worst case, where every trial has parted from every other. So a fork always finds room."""
+    """In the worst case, where every trial has parted from every other."""
     return Counter(blocks for active in trials for blocks in active.needs.values())
 
 
 @dataclass(eq=False)
 class Stream:
+    """Its trials and runs never change. When they would, new streams take its place."""
+
     trials: list[Active]
     runs: dict[Edit | None, Slot]
-    tokens: tuple[int, ...]
+    """The clean run comes first. A stream that waits has none."""
+    tokens: Sequence[int]
     """The prompt, and what has been chosen since."""
     given: Given
     position: int = 0
     """How many of them have been read."""
+    known: int = 0
+    """How many had been read when it was set aside. Reading those again only refills its slots."""
+
+    def __post_init__(self) -> None:
+        self.tokens = self._tokens = list(self.tokens)
 
     @classmethod
     def open(cls, trials: list[Active], caches: Mapping[Blocks, SlotCache], given: Given) -> Stream:
-        runs = {edit: caches[blocks].take() for edit, blocks in merge_needs(trials).items()}
-        return cls(trials, runs, trials[0].trial.prompt_ids, given)
+        return cls(trials, {}, trials[0].trial.prompt_ids, given).opened(caches, given)
+
+    def opened(self, caches: Mapping[Blocks, SlotCache], given: Given) -> Stream:
+        runs = {edit: caches[blocks].take() for edit, blocks in merge_needs(self.trials).items()}
+        return replace(self, runs=runs, given=given)
+
+    def closed(self) -> Stream:
+        """Free its slots. What is returned will read all tokens again."""
+        for slot in self.runs.values():
+            slot.cache.release(slot)
+        return replace(self, runs={}, position=0, known=max(self.position, self.known))
+
+    def halves(self) -> list[Stream]:
+        """Of the trials of a stream that waits."""
+        middle = len(self.trials) // 2
+        return [replace(self, trials=half) for half in (self.trials[:middle], self.trials[middle:])]
+
+    @cached_property
+    def edited(self) -> list[tuple[EditedRun, Slot]]:
+        return [(EditedRun(edit), slot) for edit, slot in self.runs.items() if edit]
+
+    @cached_property
+    def own_runs(self) -> list[tuple[Active, int]]:
+        """Each trial, with the place of its own run among `runs`."""
+        places = {edit: place for place, edit in enumerate(self.runs)}
+        return [(active, places[active.trial.edit]) for active in self.trials]
+
+    @cached_property
+    def recorded(self) -> bool:
+        return any(active.trial.recorded for active in self.trials)
+
+    @property
+    def cached(self) -> bool:
+        return self.trials[0].needs[None].cached
 
     @property
     def unread(self) -> int:
         return len(self.tokens) - self.position
 
     @property
+    def rereading(self) -> bool:
+        return self.position < self.known
+
+    @property
     def in_prompt(self) -> bool:
         return self.position < len(self.trials[0].trial.prompt_ids)
 
     def continue_with(self, unfinished: Iterable[Active], caches: Mapping[Blocks, SlotCache]) -> list[Stream]:
-        """One stream for each token that the unfinished trials have just chosen. This one is spent."""
+        """One stream for each token that the unfinished trials have just chosen: most often just this one.
+
+        A branch for which the caches have no room gets no runs, and must wait.
+        """
         by_token: dict[int, list[Active]] = {}
         for active in unfinished:
             by_token.setdefault(active.next_input, []).append(active)
-        spare = dict(self.runs)
-        streams = []
+        spare, streams = None, []
         for token, trials in by_token.items():
-            runs = {
-                edit: spare.pop(edit)
-                if edit in spare and spare[edit].cache.blocks == blocks
-                else caches[blocks].take(copy_of=self.runs[edit])
-                for edit, blocks in merge_needs(trials).items()
-            }
-            streams.append(Stream(trials, runs, (*self.tokens, token), self.given, self.position))
-        for slot in spare.values():
+            if len(trials) == len(self.trials):
+                self._tokens.append(token)
+                return [self]
+            spare = dict(self.runs) if spare is None else spare
+            streams.append(self._branch(trials, token, spare, caches))
+        for slot in (self.runs if spare is None else spare).values():
             slot.cache.release(slot)
         return streams
+
+    def _branch(
+        self, trials: list[Active], token: int, spare: dict[Edit | None, Slot], caches: Mapping[Blocks, SlotCache]
+    ) -> Stream:
+        """It takes what slots it can from `spare`, and copies the rest."""
+        needs, tokens = merge_needs(trials), [*self.tokens, token]
+        copied = {edit: own for edit, own in needs.items() if edit not in spare or spare[edit].cache.blocks != own}
+        if not all(caches[own].has_room(count, self.position) for own, count in Counter(copied.values()).items()):
+            return Stream(trials, {}, tokens, self.given, known=self.position)
+        runs = {edit: caches[own].take(self.runs[edit]) if edit in copied else spare.pop(edit) for edit, own in needs.items()}
+        return Stream(trials, runs, tokens, self.given, self.position)

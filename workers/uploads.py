@@ -15,6 +15,7 @@ Each = TypeVar("Each")
 
 _SIZES = (8, 32, 64, 128, 192, 256, 384, 512, 768)
 _LENGTH_STEP = 128
+_FEWEST_PAGES = 64
 
 
 class Uploads:
@@ -26,7 +27,7 @@ class Uploads:
         """All that the device's work depends on, besides the numbers."""
 
     def integers(self, values: Any) -> Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self.device)
+        return torch.from_numpy(np.array(values, np.int64)).to(self.device)
 
     def floats(self, values: Sequence[Sequence[float]]) -> Tensor:
         return self.integers(np.array(values, np.float64).view(np.int64)).view(torch.float64)
@@ -36,6 +37,17 @@ class Uploads:
 
     def length(self, positions: int) -> int:
         return positions
+
+    def pages(self, count: int) -> int:
+        return count
+
+    def mark(self) -> None:
+        """What has been uploaded so far holds for later steps too."""
+        self._shape_kept = len(self.shape)
+
+    def rewind(self) -> None:
+        """Drop what came after the mark, to upload the next step's numbers in its place."""
+        del self.shape[self._shape_kept :]
 
     def padded(self, values: Sequence[Each]) -> list[Each]:
         """The last is repeated. Whatever is done to it twice must give the same twice."""
@@ -51,7 +63,7 @@ class StagedUploads(Uploads):
         self.fits = True
 
     def integers(self, values: Any) -> Tensor:
-        array = np.asarray(values, np.int64)
+        array = np.array(values, np.int64)
         self.fits &= self._filled + array.size <= len(self._buffer)
         if not self.fits:
             return super().integers(array)
@@ -65,6 +77,19 @@ class StagedUploads(Uploads):
 
     def length(self, positions: int) -> int:
         return positions + -positions % _LENGTH_STEP
+
+    def pages(self, count: int) -> int:
+        """Four sizes to each doubling."""
+        return count + -count % max(1 << count.bit_length() >> 3, _FEWEST_PAGES)
+
+    def mark(self) -> None:
+        super().mark()
+        self._kept = len(self._arrays), self._filled, self.fits
+
+    def rewind(self) -> None:
+        super().rewind()
+        arrays, self._filled, self.fits = self._kept
+        del self._arrays[arrays:]
 
     def send(self) -> None:
         self._buffer[: self._filled].copy_(torch.from_numpy(np.concatenate(self._arrays)))

@@ -1,0 +1,115 @@
+"""Which pages of keys and values belong to which slot. All of it is on the host.
+
+A slot takes pages as its text grows. A sliding window is a ring: position p lies at p modulo the window. The lowest
+free page is always taken first, and gaps are closed, so that a decode step can attend over the front of the arena.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .arena import Arena
+
+Integers = NDArray[np.int64]
+
+SCRATCH = 0
+"""The page that belongs to no slot. The idle rows that pad a captured step write there."""
+NO_SLOT = -1
+_NO_WINDOW = 1 << 40
+# Gaps may be this share of the pages in use before they are closed.
+_MOST_GAPS = 1 / 8
+
+
+class PageTable:
+    """For the layers of one cache that have the same window."""
+
+    def __init__(self, page_size: int, window: int | None) -> None:
+        self.page_size, self.ring = page_size, window or _NO_WINDOW
+        self.arena = Arena()
+        self.table: Integers = np.zeros((0, 1), np.int64)
+        """By slot, its pages in order, and then SCRATCH."""
+        self.held: Integers = np.zeros(0, np.int64)
+        """By slot, how many pages it has."""
+        self.owners: Integers = np.zeros(0, np.int64)
+        """By page, its slot."""
+
+    def pages_for(self, lengths: Any) -> Any:
+        """For a number of positions, or an array of them."""
+        return -(-np.minimum(lengths, self.ring) // self.page_size)
+
+    def capacity_for(self, lengths: ArrayLike) -> int:
+        pages = int(self.pages_for(np.asarray(lengths, np.int64)).sum())
+        return pages and pages + 1
+
+    @property
+    def free(self) -> int:
+        return max(self.arena.capacity - 1, 0) - int(self.held.sum())
+
+    @property
+    def extent(self) -> int:
+        """No page from here on is in use."""
+        return int(self.table.max(initial=SCRATCH)) + 1
+
+    def resize(self, slots: int, capacity: int) -> None:
+        self.table, self.held = _resized(self.table, slots, SCRATCH), _resized(self.held, slots, 0)
+        if capacity != self.arena.capacity:
+            self._close_gaps()
+            self.arena.resize(capacity, min(self.extent, capacity, self.arena.capacity))
+            self.owners = _resized(self.owners, capacity, NO_SLOT)
+
+    def extend(self, first_slot: int, lengths: Integers) -> None:
+        """Give neighbouring slots the pages for this many positions each."""
+        held = self.held[first_slot : first_slot + len(lengths)]
+        lacking = self.pages_for(lengths) - held
+        for row in np.flatnonzero(lacking > 0).tolist():
+            for page in self._take(first_slot + row, int(lacking[row])):
+                self.arena.wipe(page)
+
+    def copy(self, source: PageTable, old_slot: int, new_slot: int) -> None:
+        self._give_back(new_slot)
+        olds = source.table[old_slot, : source.held[old_slot]].tolist()
+        for old, new in zip(olds, self._take(new_slot, len(olds)), strict=True):
+            self.arena.copy(source.arena, old, new)
+
+    def release(self, slot: int, last: int) -> None:
+        """The last slot takes the released one's number. Its pages stay where they are."""
+        self._give_back(slot)
+        self.owners[self.table[last, : self.held[last]]] = slot
+        self.table[slot], self.held[slot] = self.table[last], self.held[last]
+        self.table[last], self.held[last] = SCRATCH, 0
+
+    def tidy(self) -> None:
+        """A decode step pays for the gaps too."""
+        if self.extent - 1 > (1 + _MOST_GAPS) * self.held.sum():
+            self._close_gaps()
+
+    def _take(self, slot: int, count: int) -> list[int]:
+        pages, held = self._free_pages()[:count], self.held[slot]
+        if len(pages) < count:
+            raise ValueError(f"the cache has {len(pages)} free pages where {count} are needed: resize it first.")
+        if held + count > self.table.shape[1]:
+            self.table = np.pad(self.table, ((0, 0), (0, held + count - self.table.shape[1])))
+        self.table[slot, held : held + count], self.owners[pages] = pages, slot
+        self.held[slot] += count
+        return pages.tolist()
+
+    def _give_back(self, slot: int) -> None:
+        self.owners[self.table[slot, : self.held[slot]]] = NO_SLOT
+        self.table[slot], self.held[slot] = SCRATCH, 0
+
+    def _free_pages(self) -> Integers:
+        return np.flatnonzero(self.owners[1:] == NO_SLOT) + 1
+
+    def _close_gaps(self) -> None:
+        slots, places = np.nonzero(self.table > self.held.sum())
+        olds, news = self.table[slots, places], self._free_pages()[: len(slots)]
+        self.table[slots, places], self.owners[news], self.owners[olds] = news, slots, NO_SLOT
+        for old, new in zip(olds.tolist(), news.tolist(), strict=True):
+            self.arena.copy(self.arena, old, new)
+
+
+def _resized(array: Integers, length: int, filler: int) -> Integers:
+    return np.concatenate([array[:length], np.full((max(length - len(array), 0), *array.shape[1:]), filler)])
