@@ -52,7 +52,9 @@ class Arena:
         for source, pairs in moves.items():
             if not pairs:
                 continue
-            places = {device: torch.tensor(list(zip(*pairs, strict=True)), device=device).unbind() for device in devices}
+            places = {
+                device: torch.tensor(list(zip(*pairs, strict=True)), device=device).unbind() for device in devices
+            }
             for key, tensor in self.tensors.items():
                 olds, news = places[tensor.device]
                 if source:

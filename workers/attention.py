@@ -58,7 +58,9 @@ def attend(
     outputs = []
     for segment, parts in layout.split(*(tensor[0].transpose(0, 1) for tensor in (query, key, value))):
         queries, keys, values = (part.transpose(1, 2) for part in parts)
-        outputs.append(segment.attend(layout.layer, layout.window, queries, keys, values, scale, softcap).transpose(1, 2))
+        outputs.append(
+            segment.attend(layout.layer, layout.window, queries, keys, values, scale, softcap).transpose(1, 2)
+        )
     return layout.join(outputs), None
 
 

@@ -161,7 +161,9 @@ class HookedEngine:
         prefixes = self._prefixes.find([stream.trials for stream in entering], self.limits.step_tokens)
         for waited, prefix in zip(entering, prefixes, strict=True):
             edits = (active.trial.edit for active in waited.trials)
-            stream = waited.opened(self._caches, waited.given or self._preparation.given(edits, self.limits.step_tokens))
+            stream = waited.opened(
+                self._caches, waited.given or self._preparation.given(edits, self.limits.step_tokens)
+            )
             self._scheduler.running.append(stream)
             if prefix:
                 self._outputs.work += max(prefix.length - stream.known, 0) * len(stream.trials)

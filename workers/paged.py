@@ -58,10 +58,20 @@ class Decode(Segment):
         spare = len(rows) + np.arange(_SPARE_BAGS) * (extent - len(rows)) // _SPARE_BAGS
         offsets = np.concatenate([np.searchsorted(rows, np.arange(self.rows)), spare])
         rank, places = np.divmod(self._starts % table.ring, size)
-        plan = own[np.arange(self.rows), rank], places, owners % self.rows, owners % (self.rows + 1), filled, order, offsets
+        plan = (
+            own[np.arange(self.rows), rank],
+            places,
+            owners % self.rows,
+            owners % (self.rows + 1),
+            filled,
+            order,
+            offsets,
+        )
         return _Reads(*map(self._uploads.integers, plan))
 
-    def remember(self, layer: int, name: str, new: Tensor, window: int | None) -> Float[Tensor, "pages heads size width"]:
+    def remember(
+        self, layer: int, name: str, new: Tensor, window: int | None
+    ) -> Float[Tensor, "pages heads size width"]:
         stored, (pages, places, askers, *_) = self._stored(layer, name, new, window)
         stored[pages, :, places] = new[:, :, 0]
         return stored[: len(askers)]
@@ -84,7 +94,9 @@ class Decode(Segment):
         plan = _Reads(*(each.to(keys.device) for each in self._plans[window]))
         if (kind := (window, keys.device)) not in self._made:
             self._made[kind] = torch.where(self.mask(*kind), 0.0, -torch.inf)
-        scores = self._products(queries[:, :, 0].unflatten(1, (keys.shape[1], -1)).index_select(0, plan.askers), keys.mT)
+        scores = self._products(
+            queries[:, :, 0].unflatten(1, (keys.shape[1], -1)).index_select(0, plan.askers), keys.mT
+        )
         if softcap is not None:
             scores, scale = scores.mul_(scale / softcap).tanh_(), softcap
         scores = torch.add(self._made[kind], scores, alpha=scale)

@@ -39,7 +39,9 @@ class SlotMixer(nn.Module):
                 steps = torch.arange(segment.count, device=hidden.device)
                 padding = (steps >= segment.counts.to(hidden.device)[:, None])[:, :, None]
                 for gate in map(self.mixer.get_submodule, _GATES):
-                    hooks.enter_context(gate.register_forward_hook(lambda *call: call[2].masked_fill(padding, -torch.inf)))
+                    hooks.enter_context(
+                        gate.register_forward_hook(lambda *call: call[2].masked_fill(padding, -torch.inf))
+                    )
             return self.mixer(hidden, **{self._cache_name: _State(segment, layer)})
 
 

@@ -98,7 +98,9 @@ class Segment(ABC):
 
     def _stored(self, layer: int, name: str, new: Tensor, window: int | None) -> tuple[Tensor, list[Tensor]]:
         """The entry's pages, and the plan for its window."""
-        stored = self.cache.tensor(layer, name, Entry((new.shape[1], new.shape[3]), new.dtype, new.device, True, window))
+        stored = self.cache.tensor(
+            layer, name, Entry((new.shape[1], new.shape[3]), new.dtype, new.device, True, window)
+        )
         if window not in self._plans:  # Only in a model's first pass, which shows what it keeps.
             self._plans[window] = self._plan(self.cache.tables[window])
             self.cache.flush()

@@ -90,7 +90,9 @@ class Step:
 
     def __init__(self, decoder: Decoder, lens: Lens, counts: Mapping[Stream, int], graphs: Graphs | None = None):
         self._lens = lens
-        self.repeatable = all(n == 1 and s.trials and not (s.in_prompt or s.rereading or s.recorded) for s, n in counts.items())
+        self.repeatable = all(
+            n == 1 and s.trials and not (s.in_prompt or s.rereading or s.recorded) for s, n in counts.items()
+        )
         self._graphs = graphs if self.repeatable and not any(stream.given for stream in counts) else None
         self._uploads = uploads = self._graphs.uploads() if self._graphs else Uploads(decoder.device)
         self.rows: dict[Stream, list[Row]] = {}
@@ -113,7 +115,9 @@ class Step:
         for stream, count in counts.items():
             for active, run in stream.own_runs if count == stream.unread else ():
                 ends[run > 0][active] = self.rows[stream][run].offset + count - 1
-        self._halves = [_Half(passes[0], ends[0], [each for each in asked if not each.row.parent], *self._guards(asked))]
+        self._halves = [
+            _Half(passes[0], ends[0], [each for each in asked if not each.row.parent], *self._guards(asked))
+        ]
         if edited_rows:
             self._halves.append(_Half(passes[1], ends[1], [each for each in asked if each.row.parent], set(), 1))
         uploads.mark()

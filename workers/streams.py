@@ -181,5 +181,8 @@ class Stream:
         copied = {edit: own for edit, own in needs.items() if edit not in spare or spare[edit].cache.blocks != own}
         if not all(caches[own].has_room(count, self.position) for own, count in Counter(copied.values()).items()):
             return Stream(trials, {}, tokens, self.given, known=self.position)
-        runs = {edit: caches[own].take(self.runs[edit]) if edit in copied else spare.pop(edit) for edit, own in needs.items()}
+        runs = {
+            edit: caches[own].take(self.runs[edit]) if edit in copied else spare.pop(edit)
+            for edit, own in needs.items()
+        }
         return Stream(trials, runs, tokens, self.given, self.position)
