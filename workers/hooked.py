@@ -190,7 +190,7 @@ class HookedEngine:
     def _advance(self) -> None:
         step, scheduler = self._plan(), self._scheduler
         outcomes, drawn = step.run()
-        all_finite = all([outcome.finite for outcome in outcomes.values()])
+        all_finite = all(outcome.finite for outcome in outcomes.values())
         following: list[Stream] = []
         for stream in scheduler.running:
             if rows := step.rows.get(stream):

@@ -1,7 +1,7 @@
 """Qwen3.5's gated delta layers over the slot cache.
 
 Each segment goes through the model's own module in one call. Its padding comes after each row's tokens, and is kept
-out of the stored convolution. It leaves the state as it is, because its two gates are shut: it neither writes nor decays.
+out of the stored convolution. Its two gates are shut, so it neither writes to the state nor lets it decay.
 """
 
 from __future__ import annotations

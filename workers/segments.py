@@ -130,7 +130,7 @@ class _Writes(NamedTuple):
 
 
 class Prefill(Segment):
-    """Any number of new tokens for each slot. They are written last: the earliest still need what the latest replace."""
+    """Any number of new tokens for each slot. They are written last: the first still need what later ones replace."""
 
     def _plan(self, table: PageTable) -> Sequence[Tensor]:
         table.extend(self.slots.start, (self._starts + self._counts)[: len(self.cache.slots) - self.slots.start])

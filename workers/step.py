@@ -57,7 +57,9 @@ def run_step(
 class _Half:
     """The clean runs of a step, or the edited ones."""
 
-    def __init__(self, done: Pass, ends: Mapping[Active, int], asked: Sequence[Request], guarded: set[int], k: int):
+    def __init__(
+        self, done: Pass, ends: Mapping[Active, int], asked: Sequence[Request], guarded: set[int], k: int
+    ) -> None:
         """`ends` has the place of the last token of each trial that reaches it, and `guarded` where guards are due."""
         self.done, self.reader, self._k = done, Reader(done, asked), k
         self.choosers = {a: end for a, end in ends.items() if a.trial.candidates or a.trial.decoding.sampling}
@@ -88,7 +90,9 @@ class _Half:
 class Step:
     """Making one only plans it, on the host. The arguments are `run_step`'s."""
 
-    def __init__(self, decoder: Decoder, lens: Lens, counts: Mapping[Stream, int], graphs: Graphs | None = None):
+    def __init__(
+        self, decoder: Decoder, lens: Lens, counts: Mapping[Stream, int], graphs: Graphs | None = None
+    ) -> None:
         self._lens = lens
         self.repeatable = all(
             n == 1 and s.trials and not (s.in_prompt or s.rereading or s.recorded) for s, n in counts.items()
