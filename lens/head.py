@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .products import packed, product, suits_onednn
+from .products import packed, product, takes_onednn
 from .screen import Screen, gains_from_a_screen
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class _Tokens:
 
     @cached_property
     def _packed(self) -> Tensor:
-        return packed(self._weight) if suits_onednn(self._weight) else self._weight
+        return packed(self._weight) if takes_onednn(self._weight) else self._weight
 
     @cached_property
     def _screen(self) -> Screen | None:
@@ -98,7 +98,7 @@ class Head:
     @property
     def screen_type(self) -> str | None:
         """Of the numbers in which the vocabulary is screened, if it is."""
-        return "bfloat16" if self._own._screen else None
+        return "int8" if self._own._screen else None
 
     @cached_property
     def mean_row(self) -> Float[Tensor, " d"]:

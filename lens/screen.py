@@ -1,14 +1,13 @@
-"""The tokens that can be among a row's best k, found in bfloat16, and their float32 scores.
+"""The tokens that can be among a row's best k, found with 8-bit integers, and their float32 scores.
 
-Centre the rows w_t, which moves all of a state x's scores alike, and write ~ for rounding to bfloat16. By
-Cauchy-Schwarz, every screened score is within
+Centre the vocabulary's rows w, which moves all of a state x's scores alike. Whiten and rotate them, and give x the
+inverse change, which keeps every score and leaves no large coordinate to spoil the rounding. Write ~ for rounding to
+integers. By Cauchy-Schwarz,
 
-    e = |x - x~| max|w~| + |x| max|w - w~| + (d + 1) 2^-23 |x~| max|w~|
+    x·w  ≤  x~·w~ + |x| |w - w~| + |x - x~| |w~|
 
-of the true one, before it is itself rounded by 2^-8 of its size at most. If k tokens screen at `a` or more, the k-th
-true score is at least a (1 - 2^-7) - e, and a token that reaches it screens at (a (1 - 2^-7) - 2e) (1 - 2^-7) or more.
-All such tokens are scored again, so the screen selects what the full product would. It halves that product's cost on a
-CPU with bfloat16 instructions.
+The tokens that screen best are scored in float32, so the k-th of them is a score that the true k-th reaches. Every token
+whose bound reaches it too is then scored, and so the screen selects what the full product would.
 """
 
 from __future__ import annotations
@@ -19,65 +18,99 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .products import packed, product, suits_onednn
+from .products import LARGEST_SIGNED, integer_product, integers_are_quicker, suits_onednn
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
-_BLOCK = 64
-_ROUNDED = 1 - 2**-7
+# Tokens with coordinates of like size share a scale and a bound, and are passed over together.
+_BLOCK = 16
 # With more candidates a row than this on average, the full product is quicker.
-_MOST_CANDIDATES = 256
-# Candidates whose rows stay in the processor's cache while they are scored.
-_AT_ONCE = 256
+_MOST_CANDIDATES = 1024
+# Of |x| |w|. It covers float32's rounding in the change of coordinates.
+_MARGIN = 2**-11
+_ROWS_AT_ONCE = 4096
 
 
 def gains_from_a_screen(weight: Tensor) -> bool:
-    return suits_onednn(weight) and torch.cpu._is_avx512_bf16_supported()
+    return suits_onednn(weight) and integers_are_quicker()
 
 
 class Screen:
     def __init__(self, weight: Float[Tensor, "vocabulary d"]) -> None:
-        self._weight, mean = weight, weight.mean(0)
-        rounded = weight.new_zeros(len(weight) + -len(weight) % _BLOCK, weight.shape[1], dtype=torch.bfloat16)
-        self._longest = self._worst = 0.0
-        for exact, own in zip(weight.split(4096), rounded[: len(weight)].split(4096), strict=True):
-            own.copy_(centred := exact - mean)
-            self._longest = max(self._longest, float(own.float().norm(dim=1).max()))
-            self._worst = max(self._worst, float((centred - own).norm(dim=1).max()))
-        self._rounded = packed(rounded) if gains_from_a_screen(weight) else rounded
+        self._weight, self._mean = weight, weight.mean(0)
+        for_tokens, self._for_states = _whitening(weight[:: -(-len(weight) // _ROWS_AT_ONCE)] - self._mean)
+        parts = [_rounded((rows - self._mean) @ for_tokens, 127) for rows in weight.split(_ROWS_AT_ONCE)]
+        integers, steps, errors = map(torch.cat, zip(*parts, strict=True))
+        lengths = torch.cat([own.float().norm(dim=1) * step for own, step, _ in parts])
+        order = steps.argsort(stable=True)
+        self._places = order.argsort()
+        """By token, its row in `_integers`."""
+        self._tokens = torch.cat([order, order.new_zeros(-len(order) % _BLOCK)]).view(-1, _BLOCK)
+        self._integers = integers[self._tokens.flatten()].view(torch.uint8).bitwise_xor_(128)  # Adds 128.
+        self._steps, self._errors, self._lengths = steps[self._tokens], errors[self._tokens], lengths[self._tokens]
+        self._errors += _MARGIN * self._lengths
+        self._widest = [each.amax(1, keepdim=True) for each in (self._steps, self._errors, self._lengths)]
+        self._rounding = weight.shape[1] * 2**-23 * float(weight.norm(dim=1).max())
+        """Of a float32 score, for a state of length one."""
 
     def candidates(
         self, normed: Float[Tensor, "rows d"], k: int, without: Int[Tensor, "rows spared"] | None
     ) -> tuple[Int[Tensor, "rows n"], Float[Tensor, "rows n"]] | None:
         """Their ids and scores, padded with -inf. None where the screen can't narrow them down."""
-        rough = normed.bfloat16()
-        scores = product(rough, self._rounded)
+        count, states = len(normed), normed @ self._for_states
+        sizes = states.norm(dim=1)
+        if 2 * k > len(self._tokens) or not (sizes.isfinite() & (sizes > 0)).all():
+            return None
+        integers, steps, errors = _rounded(states / sizes[:, None], LARGEST_SIGNED)
+        rough, everyone = integer_product(self._integers, integers, steps), torch.arange(count)[:, None]
+        rough[len(self._weight) :] = -torch.inf
         if without is not None:
-            scores.scatter_(1, without, -torch.inf)
-        # As integers, positive scores keep their order and lie above the rest, and are compared far faster.
-        bits = scores.view(torch.int16).unflatten(1, (-1, _BLOCK))
-        maxima = bits.amax(2)
-        if k > maxima.shape[1]:
+            rough[self._places[without], everyone] = -torch.inf
+        rough = rough.unflatten(0, (-1, _BLOCK))
+        step, error, length = self._widest
+        best = rough.amax(1)[:, :count].clamp(min=0) * step
+
+        blocks = best.T.topk(2 * k, sorted=False).indices
+        found, places = rough[blocks, :, everyone].max(2)
+        leaders = self._exact(normed, everyone.expand_as(blocks).flatten(), self._tokens[blocks, places].flatten())
+        kth = leaders.view_as(found).masked_fill(found.isinf(), -torch.inf).topk(k).values[:, -1]
+        least = (kth - normed @ self._mean - 2 * self._rounding * normed.norm(dim=1)) / sizes
+        if not least.isfinite().all():
             return None
-        error = (normed - rough).norm(dim=1) * self._longest + normed.norm(dim=1) * self._worst
-        error += (normed.shape[1] + 1) * 2**-23 * rough.float().norm(dim=1) * self._longest
-        kth = maxima.topk(k).values[:, -1].contiguous().view(torch.bfloat16).float()
-        least = (kth * _ROUNDED - 2 * error) * _ROUNDED
-        if not (least.isfinite() & (least > 0)).all():
+
+        rows, blocks = (torch.addcmul(best + error, length, errors) >= least).T.nonzero(as_tuple=True)
+        if len(rows) > _MOST_CANDIDATES * count:
             return None
-        floor = (least.view(torch.int32) >> 16).short()  # Rounded down.
-        rows, blocks = (maxima >= floor[:, None]).nonzero(as_tuple=True)
-        found, places = (bits[rows, blocks] >= floor[rows, None]).nonzero(as_tuple=True)
-        if len(found) > _MOST_CANDIDATES * len(normed):
-            return None
-        rows, ids = rows[found], blocks[found] * _BLOCK + places
-        counts = rows.bincount(minlength=len(normed))
+        bounds = torch.addcmul(self._errors.index_select(0, blocks), self._lengths.index_select(0, blocks), errors[rows, None])
+        bounds.addcmul_(rough[blocks, :, rows], self._steps.index_select(0, blocks))
+        pairs, places = (bounds >= least[rows, None]).nonzero(as_tuple=True)
+        rows, ids = rows[pairs], self._tokens[blocks[pairs], places]
+        exact, counts = self._exact(normed, rows, ids), rows.bincount(minlength=count)
         columns = torch.arange(len(rows)) - functional.pad(counts.cumsum(0), (1, 0))[rows]
-        pairs = zip(ids.split(_AT_ONCE), rows.split(_AT_ONCE), strict=True)
-        exact = torch.cat([(self._weight.index_select(0, t) * normed.index_select(0, r)).sum(1) for t, r in pairs])
-        shape = len(normed), int(counts.max())
+        shape = count, int(counts.max())
         return (
             ids.new_zeros(shape).index_put_((rows, columns), ids),
             exact.new_full(shape, -torch.inf).index_put_((rows, columns), exact),
         )
+
+    def _exact(self, normed: Tensor, rows: Int[Tensor, " n"], ids: Int[Tensor, " n"]) -> Float[Tensor, " n"]:
+        """`normed[rows] · weight[ids]`. This part of an embedding bag's gradient is just that, and gathers nothing."""
+        starts = torch.searchsorted(rows, torch.arange(len(normed)))
+        return torch.ops.aten._embedding_bag_per_sample_weights_backward(normed, self._weight, ids, starts, rows, 0)
+
+
+def _whitening(centred: Float[Tensor, "tokens d"]) -> tuple[Float[Tensor, "d d"], Float[Tensor, "d d"]]:
+    """A change of coordinates for the tokens, and the one for the states that keeps their products."""
+    spread, identity = (centred.T @ centred).double(), torch.eye(centred.shape[1], dtype=torch.float64)
+    # The added variance keeps the change well conditioned, and with it the rounding within the margin.
+    root = torch.linalg.cholesky_ex(spread / spread.diagonal().mean() + 0.1 * identity).L
+    rotation = torch.linalg.qr(torch.randn(spread.shape, generator=torch.Generator().manual_seed(0)).double()).Q
+    return torch.linalg.solve_triangular(root.T, rotation, upper=True).float(), (root @ rotation).float()
+
+
+def _rounded(rows: Float[Tensor, "rows d"], largest: int) -> tuple[Int[Tensor, "rows d"], Tensor, Tensor]:
+    """Integers up to `largest`, each row's step from one to the next, and the length of what it has lost."""
+    steps = (rows.abs().amax(1, keepdim=True) / largest).clamp(min=1e-30)
+    integers = (rows / steps).round()
+    return integers.to(torch.int8), steps[:, 0], (rows - integers * steps).norm(dim=1)

@@ -14,8 +14,8 @@ _ROUNDS = 5
 _CLEAR_LEAD = 0.85
 
 
-def quickest(ways: Mapping[Way, Callable[[], object]]) -> Way:
-    """The first of the ways, unless another is clearly quicker. They run on the CPU.
+def quickest(ways: Mapping[Way, Callable[[], object]], lead: float = _CLEAR_LEAD) -> Way:
+    """The first of the ways, unless another takes less than the share `lead` of its time. They run on the CPU.
 
     The ranks of a replica must compute alike, so all of them call this together, and get one answer.
     """
@@ -27,5 +27,5 @@ def quickest(ways: Mapping[Way, Callable[[], object]]) -> Way:
             seconds[number] = min(float(seconds[number]), time.perf_counter() - began)
     if distributed.is_initialized():
         distributed.all_reduce(seconds)
-    seconds[0] *= _CLEAR_LEAD
+    seconds[0] *= lead
     return list(ways)[int(seconds.argmin())]

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import given
@@ -5,11 +9,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from jsvc.lens.head import Head
+from jsvc.lens import products
 from jsvc.lens.screen import Screen
 
 
 def crowded(seed, closeness):
-    """Rows with a common part and uneven norms, and a crowd at the top that bfloat16 can't order."""
+    """Rows with a common part and uneven norms, and a crowd at the top that rounded numbers can't order."""
     generator = torch.Generator().manual_seed(seed)
     weight = torch.randn(3001, 48, generator=generator) * torch.rand(3001, 1, generator=generator) + 2
     crowd = torch.randperm(3001, generator=generator)[:40]
@@ -45,3 +50,38 @@ def test_a_state_that_the_screen_cannot_bound_goes_to_the_full_product(value):
     weight, states = crowded(0, 1.0)
     states[2] = value
     assert Screen(weight).candidates(states, 5, None) is None
+
+
+@given(st.integers(0, 9999), st.integers(1, 12))
+def test_the_screen_keeps_the_top_k_among_coordinates_and_tokens_of_very_uneven_size(seed, k):
+    generator = torch.Generator().manual_seed(seed)
+    weight = torch.randn(900, 8, generator=generator) * torch.logspace(-1, 1, 8)
+    weight *= torch.randn(900, 1, generator=generator).exp()
+    weight[:300] = 9 * weight[0] + 0.05 * torch.randn(300, 8, generator=generator)
+    states = weight[0] * torch.randn(9, 1, generator=generator) + torch.randn(9, 8, generator=generator)
+    ids, scores = Screen(weight).candidates(states, k, None)
+    best = (states.double() @ weight.double().T).topk(k).indices
+    assert all(torch.isin(own, found[kept]).all() for own, found, kept in zip(best, ids, scores.isfinite(), strict=True))
+
+
+@pytest.mark.parametrize("caps", [{}, {"ONEDNN_MAX_CPU_ISA": "AVX2"}], ids=["native", "avx2"])
+def test_integer_products_are_exact_at_the_ends_of_their_range(caps):
+    script = """
+import torch
+from jsvc.lens.products import LARGEST_SIGNED, integer_product
+signed = torch.tensor([[LARGEST_SIGNED], [-LARGEST_SIGNED], [1]], dtype=torch.int8).repeat(1, 70)
+unsigned = torch.tensor([[255], [0], [129]], dtype=torch.uint8).repeat(11, 70)
+assert torch.equal(integer_product(unsigned, signed, torch.full([3], 0.5))[:, :3], (unsigned - 128.0) @ signed.T.float() / 2)
+"""
+    subprocess.run([sys.executable, "-c", script], env=os.environ | caps, check=True)
+
+
+@pytest.mark.parametrize("fault", ["missing", "wrong"])
+def test_integers_that_fail_their_check_are_not_used(fault, monkeypatch):
+    def broken(unsigned, signed, steps):
+        if fault == "missing":
+            raise RuntimeError("could not create a primitive")
+        return torch.zeros(len(unsigned), len(signed))
+
+    monkeypatch.setattr(products, "integer_product", broken)
+    assert not products.integers_are_quicker.__wrapped__()
