@@ -31,12 +31,14 @@ _NARROW = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4,
 _NARROW |= {"vocab_size": 999, "linear_num_key_heads": 1, "linear_num_value_heads": 1}
 
 
-def random_model(shape: str, dtype: torch.dtype, narrow: bool = False) -> tuple[Any, dict[int, torch.Tensor]]:
+def random_model(
+    shape: str, dtype: torch.dtype, narrow: bool = False, **changes: int
+) -> tuple[Any, dict[int, torch.Tensor]]:
     """Also a lens. `narrow` keeps the depth and the kinds of layer, and is for trying the scripts without a card."""
     kind, sizes, band = SHAPES[shape]
     torch.manual_seed(0)
     with torch.device(DEVICE):
-        model = hf.AutoModelForCausalLM.from_config(kind(**sizes | (_NARROW if narrow else {})), dtype=dtype)
+        model = hf.AutoModelForCausalLM.from_config(kind(**sizes | (_NARROW if narrow else {}) | changes), dtype=dtype)
         width = model.config.hidden_size
         matrices = {layer: torch.eye(width) + torch.randn(width, width) / width**0.5 for layer in band}
     return model.eval().requires_grad_(False), matrices

@@ -82,7 +82,9 @@ class Screen:
         rows, blocks = (torch.addcmul(best + error, length, errors) >= least).T.nonzero(as_tuple=True)
         if len(rows) > _MOST_CANDIDATES * count:
             return None
-        bounds = torch.addcmul(self._errors.index_select(0, blocks), self._lengths.index_select(0, blocks), errors[rows, None])
+        bounds = torch.addcmul(
+            self._errors.index_select(0, blocks), self._lengths.index_select(0, blocks), errors[rows, None]
+        )
         bounds.addcmul_(rough[blocks, :, rows], self._steps.index_select(0, blocks))
         pairs, places = (bounds >= least[rows, None]).nonzero(as_tuple=True)
         rows, ids = rows[pairs], self._tokens[blocks[pairs], places]

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from .places import Places, Spans, may_switch_at, steps_in
+from .places import Places, Spans, steps_in
 
 
 class Edit:
@@ -41,9 +41,10 @@ class Edit:
         """By layer, which of the positions from `start` to `stop` it acts on, counted from `start`."""
         raise NotImplementedError
 
-    def may_switch_at(self, tokens: Sequence[int], position: int) -> bool:
-        """False only if it acts at this position just as at the one before."""
-        return True
+    @property
+    def places(self) -> tuple[Places, ...]:
+        """All that decides the positions at which it acts."""
+        raise NotImplementedError
 
     @property
     def guard_size(self) -> int:
@@ -55,12 +56,13 @@ class Placed(Edit):
     layers: tuple[int, ...]
     positions: Places
 
+    @property
+    def places(self) -> tuple[Places, ...]:
+        return (self.positions,)
+
     def steps(self, tokens: Sequence[int], start: int, stop: int) -> dict[int, Sequence[int]]:
         steps = steps_in(self.positions, tokens, start, stop)
         return dict.fromkeys(self.layers, steps) if steps else {}
-
-    def may_switch_at(self, tokens: Sequence[int], position: int) -> bool:
-        return may_switch_at(self.positions, tokens, position)
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,10 @@ class Derived(Edit):
         return self.of.layers
 
     @property
+    def places(self) -> tuple[Places, ...]:
+        return self.of.places
+
+    @property
     def followed(self) -> Edit | None:
         return self.of
 
@@ -130,9 +136,6 @@ class Derived(Edit):
 
     def steps(self, tokens: Sequence[int], start: int, stop: int) -> dict[int, Sequence[int]]:
         return self.of.steps(tokens, start, stop)
-
-    def may_switch_at(self, tokens: Sequence[int], position: int) -> bool:
-        return self.of.may_switch_at(tokens, position)
 
 
 @dataclass(frozen=True)
@@ -196,5 +199,6 @@ class Several(Edit):
         layers = sorted({layer for each in own for layer in each})
         return {layer: sorted({step for each in own for step in each.get(layer, ())}) for layer in layers}
 
-    def may_switch_at(self, tokens: Sequence[int], position: int) -> bool:
-        return any(part.may_switch_at(tokens, position) for part in self.edits)
+    @property
+    def places(self) -> tuple[Places, ...]:
+        return tuple(places for part in self.edits for places in part.places)

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 Spans = tuple[tuple[int, int], ...]
 """Sorted, disjoint, half-open ranges of positions."""
 
+NEVER = 1 << 62
+"""Beyond every position."""
+
 THINKING = {"<think>": "</think>", "<|channel>": "<channel|>"}
 """What opens and closes a block of thinking. The second pair is Gemma 4's."""
 
@@ -75,13 +78,18 @@ def spans_of(positions: Sequence[int]) -> Spans:
     return tuple(spans)
 
 
-def may_switch_at(places: Places, tokens: Sequence[int], position: int) -> bool:
-    """False only if this position and the one before are both among the places, or both not. It is quick."""
+def next_switch(places: Places, tokens: Sequence[int], position: int) -> int:
+    """The positions from this one up to that are all among the places or all not, if none has a switching token."""
     if not isinstance(places, Region):
-        return any(position in span for span in places)
-    chain, last = places.chain, tokens[position - 1 : position + 1]
-    counted = bool(places.indices) or places.bounds != (None, None)
-    return counted or position == chain.start or chain.opener in last or chain.closer in last
+        return min((edge for span in places for edge in span if edge > position), default=NEVER)
+    if places.indices or places.bounds != (None, None) or tokens[position] in switching_tokens(places):
+        return position + 1
+    return places.chain.start if position < places.chain.start else NEVER
+
+
+def switching_tokens(places: Places) -> frozenset[int]:
+    ends = (places.chain.opener, places.chain.closer) if isinstance(places, Region) else ()
+    return frozenset(token for token in ends if token is not None)
 
 
 def steps_in(places: Places, tokens: Sequence[int], start: int, stop: int) -> list[int]:

@@ -16,6 +16,7 @@ from ..schemas.trials import Generation, Progress, Trial, Unit
 from . import ranks
 from .budget import Caches
 from .check import adopt, trials_to_compare
+from .decode_batch import DecodeBatch
 from .decoder import Decoder
 from .graphs import CaptureFailed, Graphs
 from .kernels import choose_attention, describe_kernels
@@ -25,7 +26,7 @@ from .passes import Row, stop_using_slots
 from .prefixes import Prefixes, start_after
 from .preparation import Preparation
 from .scheduler import Scheduler
-from .step import Outcome, Step
+from .step import Outcomes, Step
 from .streams import Active, Stream, needs_of
 
 # How far one prompt's arms may exceed a step's tokens, so that they still share their clean pass.
@@ -63,7 +64,8 @@ class HookedEngine:
     def _empty_caches(self) -> None:
         self._caches = Caches(self._entries)
         self._scheduler = Scheduler(self._caches)
-        self._last_step: tuple[Step, Graphs | None] | None = None
+        self._batch: DecodeBatch | None = None
+        """The last step, while its plan holds."""
         self._moves = 0
         if self.graphs:
             self.graphs.forget()
@@ -122,7 +124,6 @@ class HookedEngine:
         """Read some prompt tokens or, if there are none to read, decode one token of every trial."""
         try:
             self._open(self._scheduler.admit(self.limits))
-            self._scheduler.make_room(self.limits)
             if self._scheduler.running:
                 self._advance()
         except CaptureFailed as error:
@@ -158,6 +159,7 @@ class HookedEngine:
     def _open(self, entering: Sequence[Stream]) -> None:
         if not entering:
             return
+        self._batch = None
         prefixes = self._prefixes.find([stream.trials for stream in entering], self.limits.step_tokens)
         for waited, prefix in zip(entering, prefixes, strict=True):
             edits = (active.trial.edit for active in waited.trials)
@@ -170,14 +172,12 @@ class HookedEngine:
                 start_after(prefix, stream)
 
     def _plan(self) -> Step:
-        """The last step's plan, if it still holds."""
-        streams, last, self._last_step = self._scheduler.running, self._last_step, None
-        if self._moves != self._caches.moves:
-            self._moves, last = self._caches.moves, None
-            if self.graphs:
-                self.graphs.forget()
-        if last and last[1] is self.graphs and last[0].move_on(streams):
-            return last[0]
+        self._scheduler.release_ended()
+        self._scheduler.make_room(self.limits)
+        streams = self._scheduler.running
+        if self.graphs and self._moves != self._caches.moves:
+            self.graphs.forget()
+        self._moves = self._caches.moves
         counts, room = {}, self.limits.step_tokens
         for stream in streams:
             if room > 0 and (stream.in_prompt or stream.rereading):
@@ -188,26 +188,32 @@ class HookedEngine:
         return Step(self._decoder, self._lens, counts or dict.fromkeys(streams, 1), self.graphs)
 
     def _advance(self) -> None:
-        step, scheduler = self._plan(), self._scheduler
-        outcomes, drawn = step.run()
-        all_finite = all(outcome.finite for outcome in outcomes.values())
-        following: list[Stream] = []
-        for stream in scheduler.running:
-            if rows := step.rows.get(stream):
-                if not all_finite:
-                    _blame(stream, rows, outcomes)
-                following += self._record(stream, rows, outcomes, drawn)
-            else:
-                following.append(stream)
-        scheduler.running = [stream for stream in following if stream.runs]
-        for stream in following:
-            if not stream.runs:
-                scheduler.postpone(stream)
-        self._last_step = (step, self.graphs) if step.repeatable else None
+        scheduler, batch, self._batch = self._scheduler, self._batch, None
+        if not (batch and batch.has_pages()):
+            step = self._plan()
+            batch = DecodeBatch(step, self._detokenise) if step.repeatable else None
+        if batch:
+            step, (outcomes, drawn) = batch.step, batch.run()
+            moved, others = batch.record(outcomes, drawn)
+            self._outputs.work += moved
+            self._outputs.tokens += moved
+        else:
+            others, (outcomes, drawn) = list(step.rows), step.run()
+        all_finite, successors = outcomes.finite.all(), {}
+        for stream in others:
+            if not all_finite:
+                _blame(stream, step.rows[stream], outcomes)
+            following = self._record(stream, step.rows[stream], outcomes, drawn)
+            if following != [stream]:
+                successors[stream] = following
+            if batch and not following and self.graphs:  # A captured step has idle rows anyway.
+                batch.leave_idle(stream)
+            elif not (batch and following == [stream] and batch.follow(stream)):
+                batch = None
+        scheduler.replace(successors)
+        self._batch = batch if scheduler.has_few_ended else None
 
-    def _record(
-        self, stream: Stream, rows: list[Row], outcomes: dict[Row, Outcome], drawn: dict[Active, int]
-    ) -> list[Stream]:
+    def _record(self, stream: Stream, rows: list[Row], outcomes: Outcomes, drawn: dict[Active, int]) -> list[Stream]:
         count, rereading = len(rows[0].ids), stream.rereading
         stream.position += count
         if rereading:
@@ -234,7 +240,12 @@ class HookedEngine:
                     self._finish(active, stream, *end)
                 else:
                     unfinished.append(active)
-        return [stream] if unread else stream.continue_with(unfinished, self._caches)
+        if unread:
+            return [stream]
+        if not unfinished:
+            self._scheduler.ended.append(stream)
+            return []
+        return stream.continue_with(unfinished, self._caches)
 
     def _finish(self, active: Active, stream: Stream, text: str, reason: Literal["stop", "length"]) -> None:
         key, edit, read = active.trial.key, active.trial.edit, stream.position
@@ -273,12 +284,12 @@ class HookedEngine:
         self._enqueue([(active.unit, active.trial) for active in unfinished])
 
 
-def _blame(stream: Stream, rows: Sequence[Row], outcomes: dict[Row, Outcome]) -> None:
+def _blame(stream: Stream, rows: Sequence[Row], outcomes: Outcomes) -> None:
     """Give an error to each trial that needs a run which was not finite."""
     broken = {edit for edit, row in zip(stream.runs, rows, strict=True) if not outcomes[row].finite}
     for active in stream.trials:
         if not active.error and not broken.isdisjoint(active.needs):
             active.error = (
-                f"a hidden state or logit is not finite by position {rows[0].start + len(rows[0].ids) - 1}. "
+                f"a hidden state or logit is not finite by position {stream.position + len(rows[0].ids) - 1}. "
                 "Check the model's weights and the lens."
             )

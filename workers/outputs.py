@@ -15,7 +15,7 @@ def ending(
     """The text and the reason, if the last token ends it. The text has neither the stop token nor the stop string."""
     if ids[-1] in decoding.stop_ids:
         return detokenise(ids[:-1]), "stop"
-    if decoding.stop and _may_complete(ids[-1], decoding.stop, detokenise):
+    if decoding.stop and may_complete(ids[-1], decoding.stop, detokenise):
         # A token holds a byte at least, so a stop string that has just ended lies within this tail.
         tail = detokenise(ids[-max(len(stop.encode()) for stop in decoding.stop) - 4 :])
         text = detokenise(ids) if any(stop in tail for stop in decoding.stop) else ""
@@ -25,8 +25,9 @@ def ending(
 
 
 @lru_cache(1 << 16)
-def _may_complete(token: int, stops: tuple[str, ...], detokenise: Detokenise) -> bool:
-    """Alone, a token may lose its leading space, and part of a character shows as U+FFFD."""
+def may_complete(token: int, stops: tuple[str, ...], detokenise: Detokenise) -> bool:
+    """False only if no stop string can end in this token."""
+    # Alone, a token may lose its leading space, and part of a character shows as U+FFFD.
     piece = " " + detokenise([token])
     return "\ufffd" in piece or any(stop[-1:] in piece for stop in stops)
 

@@ -30,6 +30,8 @@ class _Reads(NamedTuple):
     pages: Int[Tensor, " rows"]
     """With `places`, where each row's new token goes."""
     places: Int[Tensor, " rows"]
+    begun: Int[Tensor, " n"]
+    """The pages that get their first token. The step wipes them itself, so that under a graph the host need not."""
     askers: Int[Tensor, " pages"]
     """The row whose query each page gets."""
     owners: Int[Tensor, " pages"]
@@ -58,9 +60,12 @@ class Decode(Segment):
         spare = len(rows) + np.arange(_SPARE_BAGS) * (extent - len(rows)) // _SPARE_BAGS
         offsets = np.concatenate([np.searchsorted(rows, np.arange(self.rows)), spare])
         rank, places = np.divmod(self._starts % table.ring, size)
+        pages = own[np.arange(self.rows), rank]
+        begun = pages[(places == 0) & (self._starts < table.ring) & (pages != SCRATCH)]
         plan = (
-            own[np.arange(self.rows), rank],
+            pages,
             places,
+            np.concatenate([begun, np.full(self._uploads.wipes(len(begun)) - len(begun), SCRATCH)]),
             owners % self.rows,
             owners % (self.rows + 1),
             filled,
@@ -72,7 +77,9 @@ class Decode(Segment):
     def remember(
         self, layer: int, name: str, new: Tensor, window: int | None
     ) -> Float[Tensor, "pages heads size width"]:
-        stored, (pages, places, askers, *_) = self._stored(layer, name, new, window)
+        stored, (pages, places, begun, askers, *_) = self._stored(layer, name, new, window)
+        if len(begun):
+            stored.index_fill_(0, begun, 0)
         stored[pages, :, places] = new[:, :, 0]
         return stored[: len(askers)]
 

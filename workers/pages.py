@@ -60,18 +60,15 @@ class PageTable:
             self.arena.resize(capacity, min(self.extent, capacity, self.arena.capacity))
             self.owners = _resized(self.owners, capacity, NO_SLOT)
 
-    def extend(self, first_slot: int, lengths: Integers) -> None:
-        """Give neighbouring slots the pages for this many positions each."""
-        held = self.held[first_slot : first_slot + len(lengths)]
-        lacking = self.pages_for(lengths) - held
-        for row in np.flatnonzero(lacking > 0).tolist():
-            for page in self._take(first_slot + row, int(lacking[row])):
-                self.arena.wipe(page)
+    def extend(self, first_slot: int, lengths: Integers) -> Integers:
+        """Give neighbouring slots the pages for this many positions each. It returns the new ones, to be wiped."""
+        slots = np.arange(first_slot, first_slot + len(lengths))
+        return self._take(slots, np.maximum(self.pages_for(lengths) - self.held[slots], 0))
 
     def copy(self, source: PageTable, old_slot: int, new_slot: int) -> None:
         self._give_back(new_slot)
         olds = source.table[old_slot, : source.held[old_slot]].tolist()
-        for old, new in zip(olds, self._take(new_slot, len(olds)), strict=True):
+        for old, new in zip(olds, self._take(np.array([new_slot]), np.array([len(olds)])).tolist(), strict=True):
             self.arena.copy(source.arena, old, new)
 
     def release(self, slot: int, last: int) -> None:
@@ -86,15 +83,19 @@ class PageTable:
         if self.extent - 1 > (1 + _MOST_GAPS) * self.held.sum():
             self._close_gaps()
 
-    def _take(self, slot: int, count: int) -> list[int]:
-        pages, held = self._free_pages()[:count], self.held[slot]
-        if len(pages) < count:
-            raise ValueError(f"the cache has {len(pages)} free pages where {count} are needed: resize it first.")
-        if held + count > self.table.shape[1]:
-            self.table = np.pad(self.table, ((0, 0), (0, held + count - self.table.shape[1])))
-        self.table[slot, held : held + count], self.owners[pages] = pages, slot
-        self.held[slot] += count
-        return pages.tolist()
+    def _take(self, slots: Integers, counts: Integers) -> Integers:
+        owners = slots.repeat(counts)
+        if not len(owners):
+            return owners
+        pages = self._free_pages()[: len(owners)]
+        if len(pages) < len(owners):
+            raise ValueError(f"the cache has {len(pages)} free pages where {len(owners)} are needed: resize it first.")
+        self.held[slots] += counts
+        if (lacking := self.held.max() - self.table.shape[1]) > 0:
+            self.table = np.pad(self.table, ((0, 0), (0, lacking)))
+        ranks = (self.held[slots] - counts.cumsum()).repeat(counts) + np.arange(len(owners))
+        self.table[owners, ranks], self.owners[pages] = pages, owners
+        return pages
 
     def _give_back(self, slot: int) -> None:
         self.owners[self.table[slot, : self.held[slot]]] = NO_SLOT

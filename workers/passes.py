@@ -19,6 +19,7 @@ from ..lens.products import pack_linears, unpack_linears
 from .attention import IMPLEMENTATION, Layout, Prefill, Segment, Whole
 from .cache import Blocks, Slot, SlotCache
 from .decoder import Decoder, hidden_of
+from .pages import Integers
 from .recurrent import SlotMixer
 from .uploads import Uploads
 
@@ -122,10 +123,10 @@ class Pass:
             tokens = np.flatnonzero((after < stretch[0]) & (stretch[0] <= last))
             self._stretches.append((stretch, uploads.integers(tokens)))
 
-    def place(self) -> None:
-        """Upload the rows' present tokens and positions, and take the pages that they will write."""
-        starts = np.array([row.start for row in self.rows])
-        self.ids = self.uploads.integers([token for row in self.rows for token in row.ids])
+    def place(self, ids: Integers | None = None, starts: Integers | None = None) -> None:
+        """Upload the tokens and each row's position, by default the rows' own, and take the pages to be written."""
+        starts = np.array([row.start for row in self.rows]) if starts is None else starts
+        self.ids = self.uploads.integers([token for row in self.rows for token in row.ids] if ids is None else ids)
         self.positions = self.uploads.integers(starts.repeat(self.counts) + self._steps)
         cached: dict[SlotCache, list[Segment]] = {}
         at = 0

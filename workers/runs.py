@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from ..schemas.edits import Edit, Swap
+from ..schemas.places import next_switch, switching_tokens
 
 Acts = list[tuple[tuple[int, ...], tuple[int, ...]]]
 """Where an edit acts in one step: pairs of some layers, and the places among the step's tokens that they all edit."""
@@ -28,14 +29,19 @@ class Part:
         self.kind = kind
         """Its run's turn, its place in the run, and its recipe. Parts of one kind are applied together."""
         self.acts: Acts = []
-        self._position: int | None = None  # That `acts` is for, if it is for a single one.
+        self._places = edit.places
+        self.switching_tokens = frozenset().union(*map(switching_tokens, self._places))
+        self.steady = range(0)
+        """The single positions for which `acts` holds too, unless a switching token comes first."""
 
     def move_to(self, tokens: Sequence[int], start: int, count: int) -> bool:
         """Bring `acts` up to date with a step, and say whether they are as they were."""
-        follows = count == 1 and self._position in (start - 1, start)
-        self._position = start if count == 1 else None
-        if follows and not self.edit.may_switch_at(tokens, start):
+        switching, steady = self.switching_tokens, self.steady
+        if count == 1 and start in steady and (not switching or switching.isdisjoint(tokens[steady.start : start + 1])):
+            self.steady = range(start, steady.stop)
             return True
+        end = min(next_switch(places, tokens, start) for places in self._places) if count == 1 else start
+        self.steady = range(start, end)
         layers: dict[tuple[int, ...], list[int]] = {}
         for layer, steps in self.edit.steps(tokens, start, start + count).items():
             layers.setdefault(tuple(steps), []).append(layer)

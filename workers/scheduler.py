@@ -7,10 +7,10 @@ read those tokens again when there is room.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from .budget import USABLE, Caches
-from .cache import Blocks
+from .cache import Blocks, SlotCache
 from .memory import Limits
 from .streams import Active, Stream
 
@@ -27,14 +27,16 @@ class Scheduler:
         """They hold no slots."""
         self.running: list[Stream] = []
         """In the order in which they entered."""
+        self.ended: list[Stream] = []
+        """They keep their slots for now, and idle in them, so that the step's plan still holds."""
         self.set_aside = 0
         """How many streams have been."""
-        self._ended: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
-        self._full = False  # No trial has left since one was refused.
+        self._replies: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        self._to_end = 0  # Trials that must end before it is worth trying to admit more.
 
     def note_end(self, active: Active) -> None:
-        self._ended[active.reply_kind].append(len(active.token_ids))
-        self._full = False
+        self._replies[active.reply_kind].append(len(active.token_ids))
+        self._to_end -= 1
 
     def has_room(self, limits: Limits) -> bool:
         """Whether all waiting trials fit the batch, so that more might too."""
@@ -45,12 +47,13 @@ class Scheduler:
 
     def admit(self, limits: Limits) -> list[Stream]:
         """Take from the queue what fits, and make room for it. The caller opens these streams."""
-        if not self.waiting or (self._full and self.running):
+        if not self.waiting or (self._to_end > 0 and self.running):
             return []
         replies, batch = self._expected_replies(), _count(self.running)
         runs, unread = self._forecast(self.running, replies), sum(stream.unread for stream in self.running)
         trials, size = batch, self._bytes(runs)
         entering: list[Stream] = []
+        self._to_end, smallest = 0, max(int(_SMALLEST_INTAKE * batch), 1)
         while self.waiting:
             stream = self.waiting[0]
             if unread >= limits.step_tokens and not any(a.trial.decoding.max_new_tokens for a in stream.trials):
@@ -62,14 +65,16 @@ class Scheduler:
                 runs += own
                 trials, size, unread = trials + len(stream.trials), size + self._bytes(own), unread + stream.unread
             elif trials:
-                self._full = True
+                self._to_end = smallest
                 break
             else:  # Even one prompt's arms are too many, so they share less.
                 self.waiting.extendleft(reversed(self.waiting.popleft().halves()))
-        if self._full and trials - batch < int(_SMALLEST_INTAKE * batch):
+        if self._to_end and trials - batch < smallest:
+            self._to_end -= trials - batch
             self.waiting.extendleft(reversed(entering))
             return []
         if entering:
+            self.release_ended()
             self.caches.make_room(_by_blocks(runs), limits.cache_bytes, regardless=True)
         # Neighbours attend together, so those of like length need the least padding.
         return sorted(entering, key=lambda stream: len(stream.tokens))
@@ -77,10 +82,11 @@ class Scheduler:
     def make_room(self, limits: Limits) -> None:
         """For all tokens that the running streams have. A single trial gets it whatever the limit."""
         while True:
-            demand: dict[Blocks, list[int]] = defaultdict(list)
+            lengths: dict[SlotCache, list[int]] = defaultdict(list)
             for stream in self.running:
                 for slot in stream.runs.values():
-                    demand[slot.cache.blocks].append(len(stream.tokens))
+                    lengths[slot.cache].append(len(stream.tokens))
+            demand = {cache.blocks: own for cache, own in lengths.items()}
             if self.caches.make_room(demand, limits.cache_bytes):
                 return
             holders = [stream for stream in self.running if stream.cached]
@@ -90,15 +96,32 @@ class Scheduler:
             self.running.remove(holders[-1])
             self.postpone(holders[-1].closed())
 
+    def replace(self, successors: Mapping[Stream, list[Stream]]) -> None:
+        """Each of these running streams gives way to those that continue it. One that got no slots must wait."""
+        if successors:
+            following = [each for stream in self.running for each in successors.get(stream, (stream,))]
+            self.running = [stream for stream in following if stream.runs]
+            for stream in following:
+                if not stream.runs:
+                    self.postpone(stream)
+
+    @property
+    def has_few_ended(self) -> bool:
+        return len(self.ended) <= _SMALLEST_INTAKE * len(self.running)
+
+    def release_ended(self) -> None:
+        while self.ended:
+            self.ended.pop().closed()
+
     def postpone(self, stream: Stream) -> None:
         """It holds no slots, and is the next to enter."""
         self.waiting.appendleft(stream)
         self.set_aside += 1
-        self._full = True
+        self._to_end = max(self._to_end, 1)
 
     def _expected_replies(self) -> dict[Hashable, int]:
         """By kind, the mean length. A reply that is still being written is taken to be half way."""
-        lengths = defaultdict(list, {kind: list(own) for kind, own in self._ended.items()})
+        lengths = defaultdict(list, {kind: list(own) for kind, own in self._replies.items()})
         for stream in self.running:
             for active in stream.trials:
                 if active.token_ids:

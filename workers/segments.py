@@ -133,7 +133,9 @@ class Prefill(Segment):
     """Any number of new tokens for each slot. They are written last: the first still need what later ones replace."""
 
     def _plan(self, table: PageTable) -> Sequence[Tensor]:
-        table.extend(self.slots.start, (self._starts + self._counts)[: len(self.cache.slots) - self.slots.start])
+        lengths = (self._starts + self._counts)[: len(self.cache.slots) - self.slots.start]
+        for page in table.extend(self.slots.start, lengths).tolist():
+            table.arena.wipe(page)
         own = table.table[self.slots]
         past = own[:, : table.pages_for(self._starts.max())]
         steps, counts = np.arange(self.count), self._counts[:, None]

@@ -2,15 +2,17 @@
 
 An edit at a position needs the clean model's last layer there, so the two passes can't be one. Which token gets which
 edit is planned on the host beforehand, and the step waits for the device only at its end. A decode step's plan serves
-the following steps too, until a trial enters, parts or ends, or an edit starts or stops acting.
+the following steps too (`decode_batch.py`), until a trial enters or parts, or an edit starts or stops acting.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..lens.directions import Lens
@@ -20,6 +22,7 @@ from .choosing import draw, score_candidates
 from .decoder import Decoder
 from .editing import Editor
 from .graphs import Graphs
+from .pages import Integers
 from .passes import Pass, Row
 from .reading import Reader, Request, requests
 from .streams import Active, Stream
@@ -36,6 +39,21 @@ class Outcome(NamedTuple):
     finite: bool
     share_sum: float = 0.0
     edits_applied: int = 0
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Of all rows of a step, by their `numbers`."""
+
+    numbers: Mapping[Row, int]
+    tokens: Integers
+    finite: NDArray[np.bool_]
+    share_sums: NDArray[np.float64]
+    edits_applied: Integers
+
+    def __getitem__(self, row: Row) -> Outcome:
+        columns = self.tokens, self.finite, self.share_sums, self.edits_applied
+        return Outcome(*(column.item(self.numbers[row]) for column in columns))
 
 
 def run_step(
@@ -76,15 +94,14 @@ class _Half:
             ids[index], finite[index] = done.decoder.head.top(done.hidden[index], self._k)
         return [done.hidden, ids, finite]
 
-    def outcomes(self, likeliest: Tensor, sound: Tensor, *edits: Tensor) -> dict[Row, Outcome]:
-        """From what is known by token. `edits` are the shares and the counts of the edited half."""
+    def outcomes(self, likeliest: Tensor, sound: Tensor, *edits: Tensor) -> list[Any]:
+        """The columns of `Outcomes`, from what is known by token. `edits` are the edited half's shares and counts."""
         offsets = self.done.offsets
         tokens = likeliest[:, 0].cpu().numpy()[offsets + self.done.counts - 1]
-        finite, sums = np.logical_and.reduceat(sound.cpu().numpy(), offsets), []
-        if edits:
-            shares, applied = (np.add.reduceat(each.cpu().numpy(), offsets, dtype=np.float64) for each in edits)
-            finite, sums = finite & np.isfinite(shares), [shares.tolist(), applied.astype(int).tolist()]
-        return dict(zip(self.done.rows, map(Outcome, tokens.tolist(), finite.tolist(), *sums), strict=True))
+        sums = [np.add.reduceat(each.cpu().numpy(), offsets, dtype=np.float64) for each in edits]
+        shares, applied = sums or np.zeros((2, len(offsets)))
+        finite = np.logical_and.reduceat(sound.cpu().numpy(), offsets) & np.isfinite(shares)
+        return [tokens, finite, shares, applied.astype(np.int64)]
 
 
 class Step:
@@ -124,6 +141,8 @@ class Step:
         ]
         if edited_rows:
             self._halves.append(_Half(passes[1], ends[1], [each for each in asked if each.row.parent], set(), 1))
+        self.numbers = {row: number for number, row in enumerate(row for each in passes for row in each.rows)}
+        """Of all rows, the clean ones first."""
         uploads.mark()
 
     def _requests(self) -> list[Request]:
@@ -150,41 +169,28 @@ class Step:
         ]
         return {row.offset + step for row, steps, _ in due for step in steps}, max({1, *(size for *_, size in due)})
 
-    def move_on(self, streams: Sequence[Stream]) -> bool:
-        """Make this the plan for the next token of each of these streams, if it can be. If not, it is spent.
+    def run(self, ids: Integers | None = None, starts: Integers | None = None) -> tuple[Outcomes, dict[Active, int]]:
+        """Also the next token of each trial that samples.
 
-        The caches must have kept their sizes.
+        A repeatable step runs again with each row's next token and its position, if the caches are as they were.
         """
-        if not self.repeatable or list(self.rows) != streams:
-            return False
-        for stream, rows in self.rows.items():
-            tokens, position = stream.tokens, stream.position
-            ids = tokens[position:]
-            for row in rows:
-                row.ids, row.start = ids, position
-            for run, _ in stream.edited:
-                for part in run.parts:
-                    if not part.move_to(tokens, position, 1):
-                        return False
-        return True
-
-    def run(self) -> tuple[dict[Row, Outcome], dict[Active, int]]:
-        """Also the next token of each trial that samples."""
         self._uploads.rewind()
+        rows = slice(0, 0)
         for half in self._halves:
-            half.done.place()
+            rows = slice(rows.stop, rows.stop + len(half.done.rows))
+            half.done.place(*(None if each is None else each[rows] for each in (ids, starts)))
         results = self._graphs.run(self._uploads, self._compute) if self._graphs else self._compute()  # type: ignore[arg-type]
         for active, row in self._recording.items():
             active.recordings.changes += self._editor.changes(row)
-        outcomes: dict[Row, Outcome] = {}
+        columns = []
         drawn: dict[Active, int] = {}
         for half, own in zip(self._halves, (results[:3], results[3:]), strict=False):
             half.done.hidden = own[0]
             half.reader.finish(self._lens, results[1])
             score_candidates(half.done, half.choosers)
             drawn |= draw(half.done, half.choosers)
-            outcomes |= half.outcomes(*own[1:])
-        return outcomes, drawn
+            columns.append(half.outcomes(*own[1:]))
+        return Outcomes(self.numbers, *map(np.concatenate, zip(*columns, strict=True))), drawn
 
     def _compute(self) -> list[Tensor]:
         """All of the device's work. It uploads nothing and waits for nothing, unless it reads or records."""

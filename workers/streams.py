@@ -103,7 +103,8 @@ class Stream:
     """How many had been read when it was set aside. Reading those again only refills its slots."""
 
     def __post_init__(self) -> None:
-        self.tokens = self._tokens = list(self.tokens)
+        self.tokens = self.written = list(self.tokens)
+        """`tokens`, to add to."""
 
     @classmethod
     def open(cls, trials: list[Active], caches: Mapping[Blocks, SlotCache], given: Given) -> Stream:
@@ -138,6 +139,22 @@ class Stream:
     def recorded(self) -> bool:
         return any(active.trial.recorded for active in self.trials)
 
+    @cached_property
+    def notable_tokens(self) -> frozenset[int]:
+        """Those that end a trial, or start or stop an edit."""
+        switching = (part.switching_tokens for run, _ in self.edited for part in run.parts)
+        return frozenset().union(*switching, *(active.trial.decoding.stop_ids for active in self.trials))
+
+    @cached_property
+    def _first_limit(self) -> int:
+        """The position of the token with which a trial first reaches its limit, or 0 if every token needs care."""
+        plain = not self.given and not any(active.trial.forced for active in self.trials)
+        return min(active.trial.work for active in self.trials) - 1 if plain else 0
+
+    def next_event(self) -> int:
+        """Before this position, only what its trials choose can make a token more than just the next one."""
+        return min([self._first_limit, *(part.steady.stop for run, _ in self.edited for part in run.parts)])
+
     @property
     def cached(self) -> bool:
         return self.trials[0].needs[None].cached
@@ -165,7 +182,7 @@ class Stream:
         spare, streams = None, []
         for token, trials in by_token.items():
             if len(trials) == len(self.trials):
-                self._tokens.append(token)
+                self.written.append(token)
                 return [self]
             spare = dict(self.runs) if spare is None else spare
             streams.append(self._branch(trials, token, spare, caches))

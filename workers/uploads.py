@@ -15,7 +15,7 @@ Each = TypeVar("Each")
 
 _SIZES = (8, 32, 64, 128, 192, 256, 384, 512, 768)
 _LENGTH_STEP = 128
-_FEWEST_PAGES = 64
+_FEWEST_PAGES, _FEWEST_WIPES = 64, 32
 
 
 class Uploads:
@@ -39,6 +39,9 @@ class Uploads:
         return positions
 
     def pages(self, count: int) -> int:
+        return count
+
+    def wipes(self, count: int) -> int:
         return count
 
     def mark(self) -> None:
@@ -81,6 +84,10 @@ class StagedUploads(Uploads):
     def pages(self, count: int) -> int:
         """Four sizes to each doubling."""
         return count + -count % max(1 << count.bit_length() >> 3, _FEWEST_PAGES)
+
+    def wipes(self, count: int) -> int:
+        """Most steps need just the first size."""
+        return _FEWEST_WIPES if count <= _FEWEST_WIPES else self.size(count)
 
     def mark(self) -> None:
         super().mark()

@@ -61,7 +61,9 @@ def test_the_screen_keeps_the_top_k_among_coordinates_and_tokens_of_very_uneven_
     states = weight[0] * torch.randn(9, 1, generator=generator) + torch.randn(9, 8, generator=generator)
     ids, scores = Screen(weight).candidates(states, k, None)
     best = (states.double() @ weight.double().T).topk(k).indices
-    assert all(torch.isin(own, found[kept]).all() for own, found, kept in zip(best, ids, scores.isfinite(), strict=True))
+    assert all(
+        torch.isin(own, found[kept]).all() for own, found, kept in zip(best, ids, scores.isfinite(), strict=True)
+    )
 
 
 @pytest.mark.parametrize("caps", [{}, {"ONEDNN_MAX_CPU_ISA": "AVX2"}], ids=["native", "avx2"])

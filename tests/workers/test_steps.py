@@ -12,11 +12,12 @@ from plain import Plain
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from jsvc.lens.directions import Lens
-from jsvc.schemas.places import Chain, Region, may_switch_at, steps_in
+from jsvc.schemas.places import Chain, Region, steps_in
 from jsvc.schemas.trials import Decoding, Unit
 from jsvc.workers import hooked
 from jsvc.workers.outputs import ending
 from jsvc.workers.paged import BagDecode, Decode
+from jsvc.workers.runs import EditedRun
 
 
 class Kernels(TorchDispatchMode):
@@ -67,10 +68,12 @@ REGIONS = st.builds(
 
 
 @given(REGIONS | st.sampled_from([((0, 3), (5, 6)), ((4, 99),)]), st.lists(st.integers(0, 5), min_size=12, max_size=12))
-def test_places_switch_only_where_they_say_that_they_may(places, tokens):
-    among = [bool(steps_in(places, tokens[: at + 1], at, at + 1)) for at in range(len(tokens))]
-    for at in range(1, len(tokens)):
-        assert among[at] == among[at - 1] or may_switch_at(places, tokens[: at + 1], at)
+def test_an_edit_that_is_looked_at_only_when_it_may_switch_acts_where_it_should(places, tokens):
+    (part,) = EditedRun(ablation(positions=places)).parts
+    for at, token in enumerate(tokens):
+        if at not in part.steady or token in part.switching_tokens or token == 5:  # Any step may be planned afresh.
+            part.move_to(tokens[: at + 1], at, 1)
+        assert bool(part.acts) == bool(steps_in(places, tokens[: at + 1], at, at + 1))
 
 
 @given(st.text("ab .\né€", min_size=1, max_size=12), st.text("ab .\né€", min_size=1, max_size=3))
