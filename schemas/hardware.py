@@ -56,6 +56,8 @@ class Site:
     """A file on the node, through which the ranks find each other."""
     halvings: int = 0
     """How often replicas of several ranks have had to start again with half the batch."""
+    graphs: bool = True
+    """Whether decode steps may be captured as CUDA graphs. `jsvc doctor --run` tries them apart from eager steps."""
 
     @property
     def device(self) -> str:

@@ -59,20 +59,40 @@ def down(as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--run", is_flag=True, help="Run a tiny model in every way that this machine can, for a bug report.")
 @store_option
 @address_option
 @json_option
-def doctor(store: str | None, address: str | None, as_json: bool) -> None:
+def doctor(store: str | None, address: str | None, as_json: bool, run: bool = False) -> None:
     """Check the versions, cards, links, cluster and store."""
     from . import terminal
     from .doctor import Finding, examine
 
+    if run:
+        if store is not None or address is not None:
+            raise InputError("--run checks this machine alone. Drop --store and --address, and run it on each node.")
+        click.get_current_context().exit(0 if _run_and_show(as_json) else 1)
     findings = examine(store, address)
     if as_json:
         terminal.show_json([finding._asdict() for finding in findings])
     else:
         terminal.show_table(Finding._fields, findings)
     click.get_current_context().exit(int(any(finding.verdict == "fault" for finding in findings)))
+
+
+def _run_and_show(as_json: bool) -> bool:
+    """Do what `doctor --run` does, and return whether all passed."""
+    from . import progress, terminal
+    from .doctor import Finding, examine_machine
+    from .doctor_block import anonymous, format_block, passed
+    from .doctor_paths import try_paths
+
+    rows = anonymous([*examine_machine(), *try_paths(progress.say)])
+    if as_json:
+        terminal.show_json([dict(zip(Finding._fields, row, strict=True)) for row in rows])
+    else:
+        click.echo(terminal.printable(format_block(rows)))
+    return passed(rows)
 
 
 COMMANDS = [up, down, doctor]

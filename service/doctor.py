@@ -1,46 +1,45 @@
 """What `jsvc doctor` checks: the versions, the cards and their links, the store, and the cluster."""
 
+import os
 import platform
 import shutil
-import subprocess
-import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import packages_distributions, version
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple
+
+import psutil
 
 from ..schemas.errors import InputError, RunError
-from ..schemas.hardware import CARD_LABEL, LINK_ADVICE
+from ..schemas.hardware import CARD_LABEL
 from ..storage.folder import Folder
 from ..storage.store import Store
-from .cards import by_bridge, read_cards
+from .doctor_cards import Finding as Finding
+from .doctor_cards import examine_cards
 from .head import Head
 from .hosting import hosted
-from .patience import patience_seconds
 from .watching import chosen_address, list_jobs
 
 _LOW_DISK = 1e9
-_COUNT_CARDS = "import torch; print(torch.cuda.device_count())"
-_COPY = (
-    "import torch; from jsvc.workers.links import between_cards, check_copies; "
-    "check_copies(between_cards, range(torch.cuda.device_count()))"
-)
-
-
-class Finding(NamedTuple):
-    check: str
-    verdict: Literal["ok", "note", "fault"]
-    detail: str
+# Those that change which kernels run, or how cards talk.
+_SETTINGS = ("NCCL_P2P_DISABLE", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS")
 
 
 def examine(store: str | None, address: str | None) -> list[Finding]:
-    checks: dict[str, Callable[[], Iterator[Finding]]] = {
-        "versions": _versions,
-        "cards": _cards,
-        "cluster": lambda: _cluster(address),
-        "store": lambda: _store(store, address),
-    }
+    return _collect(
+        versions=_versions,
+        cards=examine_cards,
+        cluster=lambda: _cluster(address),
+        store=lambda: _store(store, address),
+    )
+
+
+def examine_machine() -> list[Finding]:
+    """The findings for a bug report. The cluster and the store are left out, as they name hosts and folders."""
+    return _collect(versions=_versions, machine=_machine, cards=examine_cards)
+
+
+def _collect(**checks: Callable[[], Iterator[Finding]]) -> list[Finding]:
     findings: list[Finding] = []
     for name, check in checks.items():
         try:
@@ -54,42 +53,20 @@ def examine(store: str | None, address: str | None) -> list[Finding]:
 def _versions() -> Iterator[Finding]:
     packages = [f"{name} {version(name)}" for name in ("jsvc", "torch", "transformers", "ray")]
     yield Finding("versions", "ok", ", ".join([f"Python {platform.python_version()}", *packages]))
-    try:
-        yield Finding("vLLM", "ok", version("vllm"))
-    except PackageNotFoundError:
+    if find_spec("vllm"):
+        names = sorted(set(packages_distributions().get("vllm", ())))  # A CPU build goes by another name.
+        yield Finding("vLLM", "ok", ", ".join(f"{name} {version(name)}" for name in names) or "of no known version")
+    else:
         yield Finding("vLLM", "note", "not installed, so all runs on the hooked engine. It is the extra [vllm].")
 
 
-def _cards() -> Iterator[Finding]:
-    if not (cards := read_cards()):
-        yield Finding("cards", "note", "nvidia-smi shows none, so this machine runs models on its CPU.")
-        return
-    kinds = Counter(f"{card.name} ({card.mebibytes / 1024:.0f} GiB)" for card in cards)
-    listed = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
-    yield Finding("cards", "ok", f"{listed}, driver {cards[0].driver}")
-    groups = [group for group in by_bridge(cards) if any(card.index in group[0].bridged for card in group)]
-    if groups:
-        yield Finding("NVLink", "ok", ", ".join("+".join(str(card.index) for card in group) for group in groups))
-    elif len(cards) > 1:
-        yield Finding("NVLink", "note", "no bridge, so a pair's ranks talk over PCIe.")
+def _machine() -> Iterator[Finding]:
+    import torch
 
-    if (usable := int(_in_a_process(_COUNT_CARDS, "Check the driver.").split()[-1])) < len(cards):
-        raise RunError(f"torch can use {usable} of {len(cards)} cards. Install a CUDA build that suits the driver.")
-    if len(cards) > 1:
-        _in_a_process(_COPY, LINK_ADVICE)
-        yield Finding("copies", "ok", "intact between every two cards, in both directions")
-
-
-def _in_a_process(program: str, advice: str) -> str:
-    """A call into CUDA that hangs can only be ended from outside."""
-    try:
-        command = [sys.executable, "-P", "-c", program]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=patience_seconds())
-    except subprocess.TimeoutExpired:
-        raise RunError(f"CUDA has not answered in {patience_seconds()} s. {advice}") from None
-    if done.returncode:
-        raise RunError(done.stderr.strip().rpartition("\n")[2] or f"CUDA crashed. {advice}")
-    return done.stdout
+    processor = f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
+    room = f"{os.cpu_count()} cores, {psutil.virtual_memory().total / (1 << 30):.0f} GiB"
+    settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
+    yield Finding("machine", "ok", ", ".join([f"{platform.system()} {platform.release()}", processor, room, *settings]))
 
 
 def _cluster(address: str | None) -> Iterator[Finding]:

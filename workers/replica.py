@@ -68,7 +68,7 @@ def start_engine(setup: Setup, matrices: Mapping[int, Any] | None, site: Site) -
 def start_hooked(decoder: Decoder, lens: Lens, detokenise: Detokenise, site: Site) -> HookedEngine:
     """A graph can't span a pipeline's cards, and one rank's failure to capture would leave the others waiting."""
     engine = HookedEngine(decoder, lens, detokenise, limits_for(decoder.model, site))
-    if site.placement.gpu and site.placement.devices == 1:
+    if site.graphs and site.placement.gpu and site.placement.devices == 1:
         engine.use_graphs(Graphs(decoder.device))
     return engine
 
