@@ -1,12 +1,12 @@
 """`jsvc doctor --run`: a tiny model through each path, that is, each way in which this machine can run a model."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..schemas.errors import RunError, first_line
 from ..schemas.hardware import Node, Placement
@@ -16,6 +16,9 @@ from .cluster import private_cluster
 from .doctor_model import LONGEST_TRIAL, TinyModel, make_tiny_model, tiny_trials
 from .doctor_reference import Reference
 from .patience import patience_seconds
+
+if TYPE_CHECKING:
+    from .doctor_replica import ReplicaRun
 
 # A path's time limit, in multiples of JSVC_PATIENCE. vLLM compiles the model as it starts.
 _PATIENCE = {"hooked": 2, "vllm": 5}
@@ -115,14 +118,16 @@ def try_path(
         f"kernels: {kernels}" if kernels else "",
         f"{replays} graph replays" if replays else "",
     ]
-    fallback = _fallback(path, [state.report.warning for state in run.states], replays)
+    fallback = _fallback(path, run, replays)
     return PathResult(path.name, "fell back" if fallback else "ok", "; ".join(filter(None, [fallback, *facts])))
 
 
-def _fallback(path: EnginePath, warnings: Sequence[str | None], replays: int) -> str:
+def _fallback(path: EnginePath, run: "ReplicaRun", replays: int) -> str:
     """Say why the outputs, though right, are not those of the path that was asked for."""
-    if warning := next(filter(None, warnings), None):
+    if warning := next(filter(None, (state.report.warning for state in run.states)), None):
         return warning.rstrip(".")
+    if others := {output.engine for output in run.outputs} - {path.engine}:
+        return f"the {others.pop()} engine wrote the tokens"
     if path.graphs != bool(replays):
         return "no step was replayed from a graph" if path.graphs else "graphs could not be turned off"
     return ""

@@ -20,7 +20,7 @@ from ..schemas.trials import Generation, Trial
 from .doctor_model import TinyModel
 
 TOLERANCE = {"float32": 1e-3, "bfloat16": 0.2}
-"""Of a log-probability. On a CPU, rounding moves one by 1e-5 and by 0.05, and a wrong edit or position by about 1."""
+"""Of a log-probability. On a CPU, rounding moves one by 5e-6 or 0.04, and a wrong lens by about 2."""
 _SHARE_TOLERANCE = 0.1
 
 
@@ -58,7 +58,10 @@ class Reference:
         return largest
 
     def _difference(self, trial: Trial, output: Generation) -> float:
-        """The most by which a written token falls short of the likeliest, or a candidate's score is off."""
+        """The most by which a written token falls short of the likeliest, or a candidate's score is off.
+
+        Positions are left out where rounding could have changed which tokens were ablated.
+        """
         run, first = self._run(trial.prompt_ids + output.token_ids[:-1], trial.edit), len(trial.prompt_ids) - 1
         logprobs = run.logits[first:].log_softmax(1)
         differences = logprobs.amax(1) - logprobs[range(len(logprobs)), list(output.token_ids)]
@@ -67,7 +70,7 @@ class Reference:
                 raise RunError(f"it returned no scores in the condition {trial.key.condition}")
             errors = torch.tensor(output.recordings.scores.logprobs) - logprobs[0, list(trial.candidates)]
             differences[0] = torch.maximum(differences[0], errors.abs().max())
-        return float(differences.masked_fill(run.margins[first:] < self._tolerance / 2, 0).max())
+        return float((differences * (run.margins[first:] >= self._tolerance / 2)).max())  # A NaN stays one.
 
     def _check_edit_share(self, trial: Trial, output: Generation) -> None:
         shares = self._run(trial.prompt_ids + output.token_ids[:-1], trial.edit).shares
@@ -104,7 +107,10 @@ class Reference:
             likeliest = earlier.logits.topk(edit.guard + 1)
             scores = self._model.lm_head(self._model.get_decoder().norm(hidden @ self._matrices[layer].T))
             best = scores.scatter(1, likeliest.indices[:, :-1], -torch.inf).topk(edit.k + 1)
-            run.margins = torch.minimum(*(top.values[:, -2] - top.values[:, -1] for top in (likeliest, best)))
+            guard_gap, lens_gap = (top.values[:, -2] - top.values[:, -1] for top in (likeliest, best))
+            # A tie for the guard's last place matters only if the lens could choose one of its two tokens.
+            out_of_reach = best.values[:, -2] - scores.gather(1, likeliest.indices[:, -2:]).amax(1)
+            run.margins = lens_gap.minimum(guard_gap.maximum(out_of_reach))
             removed = self._projection(hidden, layer, best.indices[:, :-1])
         else:
             assert isinstance(edit, Ablate)

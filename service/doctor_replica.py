@@ -86,7 +86,7 @@ def run_unit(blueprint: Blueprint, unit: Unit, seconds: float) -> ReplicaRun:
     try:
         return _drive(replica, blueprint, unit, time.monotonic() + seconds)
     except ray.exceptions.RayTaskError as error:
-        what = f"{type(error.cause).__name__}: {first_line(error.cause)[:500]}{_last_frame(error.traceback_str)}"
+        what = f"{type(error.cause).__name__}: {first_line(error.cause)[:500]}{_last_frame(str(error))}"
     except ray.exceptions.RayError:
         what = "its process died"
     except TimeoutError:
