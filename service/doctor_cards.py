@@ -53,7 +53,8 @@ def examine_cards() -> Iterator[Finding]:
     yield from judge_driver(cards[0].driver, builds, torch_computes=not all(errors))
     if len(cards) > 1 and not any(errors):
         (direct,) = _run_checks([(f"check_direct_copies({len(cards)})", cards)])
-        yield from judge_links(direct, exchange_between_ranks(cards), os.environ.get("NCCL_P2P_DISABLE") == "1")
+        p2p_disabled = os.environ.get("NCCL_P2P_DISABLE", "0") not in ("", "0")
+        yield from judge_links(direct, exchange_between_ranks(cards), p2p_disabled)
 
 
 def judge_arithmetic(cards: Sequence[Card], errors: Sequence[str]) -> Finding:

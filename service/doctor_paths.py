@@ -115,8 +115,8 @@ def try_path(
     facts = [
         f"largest difference {difference:.2g} in {tiny.source.dtype}, {'clean and edited' if hooked else 'clean'}",
         run.hardware,
-        f"kernels: {kernels}" if kernels else "",
         f"{replays} graph replays" if replays else "",
+        f"kernels ({kernels})" if kernels else "",
     ]
     fallback = _fallback(path, run, replays)
     return PathResult(path.name, "fell back" if fallback else "ok", "; ".join(filter(None, [fallback, *facts])))
