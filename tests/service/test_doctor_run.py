@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -121,7 +122,7 @@ def test_the_block_keeps_an_errors_place_and_loses_names_and_secrets(monkeypatch
 
 @pytest.mark.slow
 def test_a_path_that_breaks_says_how_and_leaves_the_next_one_whole(tiny, tmp_path):
-    child = tmp_path / "child"
+    child, tests = tmp_path / "child", Path(__file__).parents[1]
     with private_cluster():
         from jsvc.service.doctor_replica import InspectedRank
         from jsvc.workers.graphs import Graphs
@@ -152,6 +153,14 @@ def test_a_path_that_breaks_says_how_and_leaves_the_next_one_whole(tiny, tmp_pat
                 self._engine.use_graphs(Graphs(torch.device("cpu"), lambda: refuse))
                 return hardware
 
+        class Replayed(InspectedRank):
+            def load(self, matrices):
+                sys.path.append(str(tests))
+                tape = runpy.run_path(str(tests / "workers" / "test_graphs.py"))["capture"]
+                hardware = super().load(matrices)
+                self._engine.use_graphs(Graphs(torch.device("cpu"), lambda: tape))
+                return hardware
+
         class WrongLens(InspectedRank):
             def load(self, matrices):
                 return super().load({layer: matrix.T for layer, matrix in matrices.items()})
@@ -164,7 +173,7 @@ def test_a_path_that_breaks_says_how_and_leaves_the_next_one_whole(tiny, tmp_pat
             ("eager", WrongLens, 300, "failed", "differs from the plain model"),
             ("graphs", Uncaptured, 300, "fell back", "when stream is capturing"),
             ("graphs", None, 300, "fell back", "no step was replayed from a graph"),
-            ("eager", None, 300, "ok", "largest difference 0.0"),
+            ("graphs", Replayed, 300, "ok", "graph replays"),
         ]:
             result = try_path(PATH[name], tiny, node, seconds, rank_class)
             assert result.verdict == verdict and detail in result.detail, result
