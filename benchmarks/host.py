@@ -91,8 +91,8 @@ def kernels(prompts: int) -> int:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     figures = {
-        f"{name}, {turnover}, ms": host_milliseconds(arms, ending)
+        f"{name}, {turnover}": host_milliseconds(arms, ending)
         for name, arms in (("ablated", 1), ("five arms", 5))
         for turnover, ending in (("steady", False), ("one ends a step", True))
     }
-    print(json.dumps(figures | {"kernels for 1 prompt": kernels(1), "kernels for 32 prompts": kernels(32)}))
+    print(json.dumps({"milliseconds": figures, "kernels": [kernels(1), kernels(32)]}))

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +24,9 @@ EXISTING_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 BLOCK, HEAD, LENS = 2 * 3_538_944, 2 * 49_152 * 576, 2 * 576 * 576
 HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": SETTINGS["THP_MEM_ALLOC_ENABLE"]}
 """jsvc's replicas have them, so its rivals get them too."""
+AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+"""They hold every library that jsvc computes with to the instructions of an older processor."""
+FIRST_RELEASE = "8520ff7"
 
 lens_option = click.option("--lens", type=EXISTING_FILE, help="Of layers 11-28.  [default: one fitted now]")
 
@@ -38,13 +41,27 @@ class Submitted(NamedTuple):
     rows: list[dict[str, Any]]
 
 
-def submit(spec: dict[str, Any], sql: str = "SELECT 1") -> Submitted:
+def submit(spec: dict[str, Any], sql: str = "SELECT 1", variables: Mapping[str, str] | None = None) -> Submitted:
     """In a store of its own, from which `sql` then takes the rows."""
     with tempfile.TemporaryDirectory() as store:
         (path := Path(store, "spec.json")).write_text(json.dumps(job(spec)))
         command = [Path(sys.executable).with_name("jsvc"), "submit", path, "--store", store, "--json"]
-        (part,) = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)[0]["models"]
+        (part,) = json.loads(output_of(command, variables or {}))[0]["models"]
         return Submitted(*(part[name] for name in Submitted._fields[:-1]), query(sql, store).to_pylist())
+
+
+def output_of(command: Sequence[Any], variables: Mapping[str, str]) -> bytes:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, env={**os.environ, **variables}).stdout
+
+
+def first_release() -> dict[str, str]:
+    """The variables under which a command runs that release, which is taken from the repository's history."""
+    root = Path(__file__).parents[1]
+    if not (folder := root / "build" / FIRST_RELEASE / "jsvc").exists():
+        archive = output_of(["git", "-C", root, "archive", FIRST_RELEASE], {})
+        folder.mkdir(parents=True)
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+    return {"PYTHONPATH": str(folder.parent)}
 
 
 def job(spec: dict[str, Any]) -> dict[str, Any]:
@@ -81,3 +98,7 @@ def describe_machine(rate: float) -> str:
         f"{platform.machine()}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, "
         f"torch {torch.__version__}; {rate / 1e9:.0f} GFLOP/s in a float32 product"
     )
+
+
+if __name__ == "__main__":
+    print(product_rate())

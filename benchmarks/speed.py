@@ -12,7 +12,9 @@ from typing import Any
 
 import click
 import torch
+from jobs_in_a_file import four_jobs_over_one
 from measuring import (
+    AVX2,
     BLOCK,
     EXISTING_FILE,
     HEAD,
@@ -21,8 +23,10 @@ from measuring import (
     Submitted,
     a_lens,
     describe_machine,
+    first_release,
     job,
     lens_option,
+    output_of,
     product_rate,
     submit,
     with_huge_pages,
@@ -40,7 +44,7 @@ ENVIRONMENTS = {"nnsight": ".venv-rivals", "transformer_lens": ".venv-rivals", "
 ABLATED = {"ablated": {"edit": "ablate_top", "k": 10, "guard": 10, "layers": "medium"}}
 FIVE_ARMS = {"clean": {}, **ABLATED, "control": {"edit": "matched_random", "of": "ablated", "seeds": 3}}
 TEMPLATE = "{question}\nSolve step by step and put the result in \\boxed{}."
-PARTS = ("ablation", "arms", "clean", "service", "growth")
+PARTS = ("ablation", "arms", "clean", "service", "growth", "processors", "limit", "host", "jobs")
 
 
 class Bench:
@@ -88,9 +92,7 @@ class Bench:
 
     def ablation(self) -> None:
         ours = self._compare("ablation", ABLATED, 96, ["plain", "nnsight", "transformer_lens"])
-        positions = sum(len(row["prompt_ids"]) + len(row["token_ids"]) - 1 for row in ours.rows)
-        arithmetic = positions * ((30 + 13) * BLOCK + 9 * HEAD + 8 * 11 * LENS) + ours.tokens * HEAD
-        self.note("ablation: share of the float32 product limit", arithmetic / ours.seconds / self.rate)
+        self.note("ablation: share of the float32 product limit", _ablation_rate(ours) / self.rate)
         self.note("ablation: start-up, s", ours.startup_seconds)
         self.note("ablation: replica's peak, GB", ours.peak_memory / 1e9)
 
@@ -111,6 +113,55 @@ class Bench:
         self.note("1,000 items: time over that of 100", many.seconds / few.seconds)
         self.note("1,000 items: peak memory over that of 100", many.peak_memory / few.peak_memory)
         self.note("1,000 items: replica's peak, GB", many.peak_memory / 1e9)
+
+    def processors(self) -> None:
+        """The ablation as it runs here and held to AVX2, each beside the first release."""
+        spec, sql = self._spec(ABLATED, 48, 96), "SELECT prompt_ids, token_ids FROM generations ORDER BY item"
+        for title, caps in (("AVX2", AVX2), ("no caps", {})):
+            rates, runs = [_product_rate(caps)], []
+            for variables in (caps, caps | first_release()):
+                runs.append(submit(spec, sql, variables))
+                rates.append(_product_rate(caps))
+            limit, (ours, first) = self.note(f"{title}: float32 product, GFLOP/s", max(rates) / 1e9) * 1e9, runs
+            self.note(f"{title}: jsvc, tokens/s", ours.tokens / ours.seconds)
+            self.note(f"{title}: share of the float32 product limit", _ablation_rate(ours) / limit)
+            self.note(f"{title}: the first release's share", _ablation_rate(first) / limit)
+            self.note(f"{title}: speed over the first release's", _ablation_rate(ours) / _ablation_rate(first))
+            same = statistics.mean(a == b for a, b in zip(ours.rows, first.rows, strict=True))
+            self.note(f"{title}: share of texts that are the first release's", same)
+
+    def limit(self) -> None:
+        """Replies that stop after a few tokens, under a limit that is far too generous and under a close one."""
+        rates = []
+        for limit in (4000, 24):
+            short = {"template": "{prompt}", "chat": False, "max_new_tokens": limit, "stop": [".", "\n"]}
+            changes = {"items": {"bundled": "two_hop", "limit": 128}, "formats": {"short": short}}
+            ours = submit(self._spec(ABLATED, 128, limit) | changes | {"grade": {"gold": "{answer}", "by": "text"}})
+            self.note(f"short replies, limit {limit}: tokens", ours.tokens)
+            rates.append(self.note(f"short replies, limit {limit}: tokens/s", ours.tokens / ours.seconds))
+        self.note("short replies: rate under 4,000 over that under 24", rates[0] / rates[1])
+
+    def host(self) -> None:
+        ours, first = (json.loads(output_of([sys.executable, HERE / "host.py"], each)) for each in ({}, first_release()))
+        for name, milliseconds in ours["milliseconds"].items():
+            self.note(f"host, {name}: ms a step", milliseconds)
+            self.note(f"host, {name}: over the first release's", milliseconds / first["milliseconds"][name])
+        for title, (one, many) in (("kernels", ours["kernels"]), ("kernels, first release", first["kernels"])):
+            self.note(f"{title}: 32 prompts over one", many / one)
+
+    def jobs(self) -> None:
+        for name, value in four_jobs_over_one(Path(self._lens)).items():
+            self.note(name, value)
+
+
+def _ablation_rate(run: Submitted) -> float:
+    """Operations a second, as float32 would need them: two passes, and nine rankings of the vocabulary a position."""
+    positions = sum(len(row["prompt_ids"]) + len(row["token_ids"]) - 1 for row in run.rows)
+    return (positions * ((30 + 13) * BLOCK + 9 * HEAD + 8 * LENS) + run.tokens * HEAD) / run.seconds
+
+
+def _product_rate(variables: dict[str, str]) -> float:
+    return float(output_of([sys.executable, HERE / "measuring.py"], variables))
 
 
 def _rival(name: str, work: dict[str, Any]) -> dict[str, Any] | None:
