@@ -14,6 +14,7 @@ from ..schemas.errors import InputError, first_line, quote
 from ..schemas.models import ModelSpec
 from ..schemas.records import ModelRecord
 from ..schemas.trials import MODEL_FILES, WEIGHT_FILES, ModelSource, digest
+from ..schemas.weights import missing_weights, weight_files
 
 
 class Checkpoint:
@@ -59,7 +60,7 @@ class Checkpoint:
             raise InputError(f"{quote(self.spec.id)} can't be read: {first_line(error)}") from None
 
     def _download(self, revision: str | None, patterns: list[str]) -> Path:
-        (enable_progress_bars if WEIGHT_FILES in patterns and os.isatty(2) else disable_progress_bars)()
+        (enable_progress_bars if patterns != MODEL_FILES and os.isatty(2) else disable_progress_bars)()
         try:
             # The commit is the one that the configuration came from, as in transformers' own loaders.
             commit = Path(hf_hub_download(self.spec.id, "config.json", revision=revision)).parent.name
@@ -85,12 +86,18 @@ class Checkpoint:
 
     def fetch(self) -> None:
         if not self.local:
-            self._download(self.revision, [*MODEL_FILES, WEIGHT_FILES])
-        if not any(self.folder.glob(WEIGHT_FILES)):
+            self._download(self.revision, [WEIGHT_FILES, *weight_files(self.folder)])
+        if not (missing := missing_weights(self.folder)):
+            return
+        if not any(self.folder.glob("*.safetensors")):
             raise InputError(
                 f"the model {quote(self.spec.id)} has no weights in safetensors here. "
                 "Download them with HF_HUB_OFFLINE unset, or convert them with `save_pretrained`."
             )
+        raise InputError(
+            f"the model {quote(self.spec.id)} lacks {quote(missing)} of its weights here. "
+            + ("Copy the whole folder again." if self.local else "Download the rest with HF_HUB_OFFLINE unset.")
+        )
 
     @property
     def source(self) -> ModelSource:

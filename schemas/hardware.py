@@ -13,6 +13,8 @@ class Node:
     cards: int = 0
     card_memory: int = 0
     """Bytes, of its smallest card."""
+    remote: bool = False
+    """It is on another machine than this process, and so has its own disk."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Site:
 
 LINK_ADVICE = (
     "Peer copies between cards can corrupt or hang under an IOMMU or PCIe ACS: turn those off, or set "
-    "NCCL_P2P_DISABLE=1 on the node (it helps tensor parallelism alone), or give each replica one card."
+    "NCCL_P2P_DISABLE=1 on the node and use `parallel: tensor`, or give each replica one card."
 )
 
 CARD_LABEL = "jsvc/card-gib"

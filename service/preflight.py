@@ -13,7 +13,7 @@ from ..schemas.hardware import Node
 from ..schemas.trials import Engine
 from ..storage.store import already_running
 from ..workers.machine import this_machine
-from ..workers.sizing import capacity, cores_each, place
+from ..workers.sizing import capacity, cores_each, fits, place
 from .patience import patience_seconds
 
 
@@ -61,13 +61,19 @@ def _stage(part: Part[Any], engine: Engine, trials: int, nodes: Sequence[Node]) 
 
 
 def prepare(jobs: Sequence[Job[Any, Any]], nodes: Sequence[Node]) -> None:
-    """Weights come last, since they may take an hour."""
+    """Weights come last, since they may take an hour. A head that runs no replica leaves the Hub's to the nodes."""
     for job in jobs:
         if job.store.is_held(job.spec.name):
             raise already_running(job.spec.name)
         preflight(job, nodes)
     for part in (part for job in jobs for part in job.parts if part.pending()):
-        part.checkpoint.fetch()
+        if part.checkpoint.local or any(_runs_here(part, engine, nodes) for engine in part.pending()):
+            part.checkpoint.fetch()
+
+
+def _runs_here(part: Part[Any], engine: Engine, nodes: Sequence[Node]) -> bool:
+    placement = place(part.checkpoint.spec, engine, part.footprint(engine), nodes)
+    return any(fits(placement, node) for node in nodes if not node.remote)
 
 
 def in_turn(plan: Plan, nodes: Sequence[Node]) -> Iterator[Job[Any, Any]]:

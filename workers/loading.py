@@ -13,25 +13,37 @@ from transformers.utils import logging
 from ..schemas.errors import InputError, first_line, quote
 from ..schemas.hardware import Site
 from ..schemas.trials import MODEL_FILES, WEIGHT_FILES, ModelSource
+from ..schemas.weights import missing_weights, weight_files
 
 
 def fetch(source: ModelSource) -> ModelSource:
-    """The same model on this node, which may not have the driver's folder."""
-    if any(Path(source.folder).glob(WEIGHT_FILES)):
+    """The same model on this node, which may have all, some or none of the driver's folder."""
+    folder = Path(source.folder)
+    if not (missing := missing_weights(folder)):
         return source
     if not source.revision:
-        raise InputError(f"the folder {quote(source.folder)} is not on this node. Copy it there, or name a Hub id.")
-    patterns = [*MODEL_FILES, WEIGHT_FILES]
+        lack = f"lacks {quote(missing)}" if folder.is_dir() else "is not"
+        raise InputError(f"the folder {quote(source.folder)} {lack} on this node. Copy it there, or name a Hub id.")
+    # The small files come first, so that a folder with all its weights has those too.
+    folder = _download(source, MODEL_FILES)
+    if missing := missing_weights(_download(source, [WEIGHT_FILES, *weight_files(folder)])):
+        raise InputError(
+            f"the model {quote(source.name)} lacks {quote(missing)} on this node. Download it with HF_HUB_OFFLINE "
+            "unset, or if it has no weights in safetensors, convert them with `save_pretrained`."
+        )
+    return replace(source, folder=str(folder))
+
+
+def _download(source: ModelSource, patterns: list[str]) -> Path:
     try:
-        folder = snapshot_download(
-            source.name, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*"
+        return Path(
+            snapshot_download(source.name, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
         )
     except Exception as error:  # The Hub's client passes on its HTTP library's errors.
         raise InputError(
             f"this node can't download the model {quote(source.name)} ({first_line(error)[:160]}). "
             "Check its network and HF_TOKEN, or put the model in its cache."
         ) from None
-    return replace(source, folder=folder)
 
 
 def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
@@ -58,6 +70,8 @@ def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
         raise InputError(f"the weights of {quote(source.name)} can't be loaded: {first_line(error)}") from error
     if missing := sorted(loading["missing_keys"]):
         raise InputError(f"model {quote(source.name)} has no weights for {quote(missing)}, which would be left random.")
+    if site.placement.parallel == "pipeline" and not site.placement.gpu:
+        _hook_as_on_cards(model, site.placement.devices)
     return model.eval().requires_grad_(False)
 
 
@@ -73,6 +87,14 @@ def _layout(source: ModelSource, site: Site, reserved: int) -> dict[str, Any]:
         outline = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, source.dtype))
     cards = device_map(outline, site.placement.devices, reserved)
     return {"device_map": cards if site.placement.gpu else dict.fromkeys(cards, "cpu")}
+
+
+def _hook_as_on_cards(model: Any, stages: int) -> None:
+    """accelerate wraps the modules only of a model on several devices. A pipeline on a CPU is to rehearse that too."""
+    from accelerate import dispatch_model
+
+    on_cpu = dict.fromkeys(device_map(model, stages), "cpu")
+    dispatch_model(model, on_cpu, skip_keys=model._skip_keys_device_placement, force_hooks=True)
 
 
 def device_map(model: Any, cards: int, reserved: int = 0) -> dict[str, int]:

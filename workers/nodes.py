@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from contextlib import suppress
 from typing import Any
 
@@ -48,6 +49,7 @@ class Nodes:
             memory=int(resources.get("memory", 0) + resources.get("object_store_memory", 0)),
             cards=int(resources.get("GPU", 0)),
             card_memory=stated or measured,
+            remote=entry["NodeManagerHostname"] != socket.gethostname(),
         )
 
 
@@ -57,4 +59,4 @@ def _promised() -> list[Node]:
     if not (found := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", shape)):
         raise InputError(f"JSVC_AUTOSCALE_CARDS is {quote(shape)}. Write a node's cards and their GiB, such as 2x48.")
     cards = int(found[1])
-    return [Node("", "a node to come", 2 * cards, 0, cards, int(found[2]) << 30)]
+    return [Node("", "a node to come", 2 * cards, 0, cards, int(found[2]) << 30, remote=True)]
