@@ -27,7 +27,7 @@ def shared():
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     """The folder of a family's tiny model."""
-    return cache(lambda family: tiny.save_model(tmp_path_factory.mktemp(family), tiny.FAMILIES[family]()))
+    return cache(lambda family: tiny.save_model(tmp_path_factory.mktemp(family), tiny.config_of(family)))
 
 
 @pytest.fixture

@@ -94,6 +94,16 @@ FAMILIES = {
     ),
 }
 
+# The checkpoints of Gemma and GPT-2, and the small ones of the other families, use the embedding as their head.
+TIED = [f"{family}-tied" for family in FAMILIES]
+
+
+def config_of(name):
+    """The configuration for a name in FAMILIES or TIED."""
+    config = FAMILIES[name.removesuffix("-tied")]()
+    config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = name in TIED
+    return config
+
 
 def tokenizer(template=TEMPLATE):
     """One token a byte. Like Llama 3's and Gemma's, it adds a BOS, and so does its chat template."""

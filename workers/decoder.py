@@ -38,6 +38,8 @@ class Decoder:
         norm = self._find("norm", "ln_f", "final_layer_norm")
         self.head = Head(norm, model.get_output_embeddings(), vocabulary, ranks.share())
         self.device = self.head.weight.device
+        if ranks.sharded():
+            model.set_output_embeddings(_plain_linear(self.head.weight, self.head.bias))
 
         window = getattr(self.config, "sliding_window", None)
         default = ["sliding_attention" if window else "full_attention"] * len(self.blocks)
@@ -88,6 +90,18 @@ class Decoder:
             for layer, block in enumerate(arguments):
                 block["per_layer_input"] = inputs[:, :, layer]
         return arguments
+
+
+def _plain_linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
+    """A layer over the gathered head, to replace the sharded one in the model's own `forward`.
+
+    transformers 5.19 shards a tied head with the embedding, and Gemma's multimodal wrappers then can't call it.
+    """
+    linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    linear.weight = nn.Parameter(weight, requires_grad=False)
+    if bias is not None:
+        linear.bias = nn.Parameter(bias, requires_grad=False)
+    return linear
 
 
 def hidden_of(output: Tensor | tuple[Tensor, ...]) -> Tensor:

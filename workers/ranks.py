@@ -10,13 +10,20 @@ from torch import Tensor, distributed
 from ..lens.head import Share
 from ..schemas.hardware import Site
 
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK}
+"""Left alone, gloo and NCCL listen on the machine's outer address."""
+
 
 def join(site: Site) -> None:
     """They meet in a file, and listen on loopback alone: a TCP rendezvous would listen on every interface."""
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback, LOCAL_RANK=str(site.rank))
+    os.environ.update(ON_LOOPBACK, LOCAL_RANK=str(site.rank))
     if site.placement.gpu:
         torch.cuda.set_device(site.rank)
+    else:
+        # transformers shards onto whatever torch was built for, CUDA or a Mac's MPS, even where there is no such
+        # device. It has no argument for the CPU, and this process runs nothing but the rank.
+        torch._C._get_accelerator = lambda check=False: torch.device("cpu")
     distributed.init_process_group(
         "cpu:gloo,cuda:nccl" if site.placement.gpu else "gloo",
         init_method=f"file://{site.meeting_place}",

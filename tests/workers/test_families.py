@@ -41,6 +41,18 @@ def test_tokens_equal_the_plain_implementations_alone_and_in_a_ragged_batch(fami
         assert [output.edit_share for output in outputs] == pytest.approx(shares, rel=1e-3)
 
 
+@pytest.mark.parametrize("family", tiny.TIED)
+def test_tokens_equal_the_plain_implementations_where_the_embedding_is_the_head(family, model_folder):
+    model = hf.AutoModelForCausalLM.from_pretrained(model_folder(family))
+    assert model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    trials = [trial(prompt(length), ARMS[name], name, new=3) for length in (2, 9) for name in ("clean", "control")]
+    plain = Plain(model_folder(family), tiny.random_lens(), tiny.VOCABULARY)
+    tokens, shares = zip(*(plain.generate(each) for each in trials), strict=True)
+    outputs = engine_for(model_folder(family)).generate(trials)
+    assert tuple(output.token_ids for output in outputs) == tokens
+    assert [output.edit_share for output in outputs] == pytest.approx(shares, rel=1e-3) and any(shares)
+
+
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_bfloat16_passes_the_check_and_edits_about_as_much_as_float32(family, model_folder):
     trials = [trial(prompt(40), edit, name, new=1) for name, edit in ARMS.items()]

@@ -5,10 +5,14 @@ import tiny
 import torch
 import transformers
 from accelerate.utils import check_device_map
-from engines import ablation, control, engine_for, prompt, trial
+from engines import ablation, control, engine_for, prompt, source, trial
+from in_process import run_unit
 
 from jsvc.schemas.hardware import Placement, Site
-from jsvc.workers.loading import device_map
+from jsvc.schemas.lens_work import FitSetup, Passage
+from jsvc.schemas.trials import Unit
+from jsvc.workers.loading import device_map, load_model
+from jsvc.workers.replica import start_engine
 
 
 def outline(config):
@@ -34,7 +38,7 @@ def test_the_cards_get_about_equal_bytes_counting_the_lens():
     assert held[0] == pytest.approx(held[1], rel=0.03)
 
 
-@pytest.mark.parametrize("family", ["qwen3.5-wrapped", "gemma4", "gpt2"])
+@pytest.mark.parametrize("family", ["qwen3.5-wrapped", "gemma3-wrapped-tied", "gemma4", "gpt2"])
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.pair)], ids=["cpu", "cards"])
 def test_a_pipeline_gives_the_single_replicas_tokens(family, gpu, model_folder):
     if gpu and torch.cuda.device_count() < 2:
@@ -44,3 +48,18 @@ def test_a_pipeline_gives_the_single_replicas_tokens(family, gpu, model_folder):
     split = engine_for(model_folder(family), site=Site(Placement("pipeline", 2, gpu, 0))).generate(trials)
     whole = engine_for(model_folder(family)).generate(trials)
     assert [each.token_ids for each in split] == [each.token_ids for each in whole]
+
+
+def test_a_pipeline_on_a_cpu_runs_under_the_hooks_that_accelerate_uses_on_cards(model_folder):
+    model = load_model(source(model_folder("llama")), Site(Placement("pipeline", 2, False, 0)))
+    assert all(hasattr(block, "_hf_hook") for block in model.get_decoder().layers)
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "gemma4-tied"])
+def test_a_pipeline_gives_the_single_replicas_jacobians(family, model_folder):
+    setup, unit = FitSetup(source(model_folder(family)), 5, 2, True), Unit("unit", (Passage("a", prompt(9), (1, 3)),))
+    split, whole = (
+        run_unit(start_engine(setup, None, Site(Placement(*layout, False, 0))), unit)[0]
+        for layout in (("pipeline", 2), ("single", 1))
+    )
+    torch.testing.assert_close(split, whole)

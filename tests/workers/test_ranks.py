@@ -16,7 +16,7 @@ from jsvc.schemas.trials import GenerateSetup, Sampling, Unit
 from jsvc.service.cluster import private_cluster
 from jsvc.workers.replica import start_engine
 
-SHARDED = [family for family in tiny.FAMILIES if family != "gpt2"]  # transformers has no plan for it.
+SHARDED = [family for family in (*tiny.FAMILIES, *tiny.TIED) if "gpt2" not in family]  # transformers has no plan for it.
 
 
 @pytest.fixture(scope="module", params=[False, pytest.param(True, marks=pytest.mark.pair)], ids=["gloo", "nccl"])
@@ -32,6 +32,11 @@ def on_ranks(request):
 
         @ray.remote(num_cpus=0, num_gpus=int(gpu))
         class ReloadingRank(Rank):
+            def join(self, cards):
+                if not torch.version.cuda:  # Answer as the default build of torch does, with or without a card.
+                    torch._C._get_accelerator = lambda check=False: torch.device("cuda")
+                super().join(cards)
+
             def run(self, setup, matrices, unit):
                 self._setup = setup
                 self.load(matrices)
@@ -87,7 +92,7 @@ def test_two_ranks_make_every_edit_and_read_a_chain_as_a_single_replica_does(on_
 
 
 @pytest.mark.parametrize("relevance", [False, True], ids=["j", "r"])
-@pytest.mark.parametrize("family", ["llama", "qwen3.5", "gemma4"])
+@pytest.mark.parametrize("family", ["llama", "qwen3.5", "gemma4", "gemma3-wrapped-tied"])
 def test_two_ranks_give_the_single_replicas_jacobians(family, relevance, on_ranks, model_folder):
     setup, passages = FitSetup(source(model_folder(family)), 5, 2, relevance), (Passage("a", prompt(9), (1, 3)),)
     expected, _ = run_unit(start_engine(setup, None, Site(Placement("single", 1, False, 0))), Unit("unit", passages))
