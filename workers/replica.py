@@ -95,7 +95,7 @@ class Rank:
         torch.set_num_threads(max(int(site.cores), 1))
         if site.ranks > 1:
             ranks.join(site)
-        self._link = check_links(site)
+        self._link = check_links(site, self._setup.engine)
 
     def load(self, matrices: Mapping[int, Any] | None) -> str:
         """Start the engine, and name the hardware."""

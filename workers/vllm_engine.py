@@ -11,12 +11,11 @@ from typing import Any
 from ..schemas.errors import InputError, RunError, first_line, quote
 from ..schemas.hardware import Placement
 from ..schemas.trials import Generation, Progress, Trial, Unit, VllmSetup
+from .links import check_vllm_links
 from .outputs import Detokenise, Outputs, ending
+from .vllm_settings import engine_arguments, engine_environment
 
-# vLLM would report its use, and look for its address on the way to a public one.
-_QUIET = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-_WITHOUT_CARDS = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-_BATCH = 256
+__all__ = ["VllmEngine", "engine_arguments"]
 
 
 @dataclass
@@ -28,9 +27,16 @@ class _Request:
 
 class VllmEngine:
     def __init__(self, setup: VllmSetup, placement: Placement, detokenise: Detokenise) -> None:
-        os.environ.update((_WITHOUT_CARDS if not placement.gpu else {}) | dict(os.environ) | _QUIET)
+        os.environ.update(engine_environment(placement, os.environ))
         self._detokenise, self._vocabulary = detokenise, setup.model.vocabulary
-        self._engine = _start(setup, placement)
+        arguments = engine_arguments(setup, placement)
+        self._engine, self._batch = _start(setup.model.name, arguments), arguments["max_num_seqs"]
+        if placement.devices > 1:
+            try:
+                check_vllm_links(self._engine)
+            except BaseException:
+                self.close()
+                raise
         self._outputs = Outputs()
         self._requests: dict[str, _Request] = {}
         self._names = map(str, count())
@@ -44,7 +50,7 @@ class VllmEngine:
 
     @property
     def has_room(self) -> bool:
-        return len(self._requests) <= _BATCH
+        return len(self._requests) <= self._batch
 
     def _send(self, request: _Request, **more: Any) -> None:
         from vllm import SamplingParams
@@ -105,30 +111,12 @@ class VllmEngine:
         self._engine.engine_core.shutdown()
 
 
-def engine_arguments(setup: VllmSetup, placement: Placement) -> dict[str, Any]:
-    arguments = {
-        "model": setup.model.folder,
-        "dtype": setup.model.dtype,
-        "max_model_len": setup.length,
-        "max_num_seqs": _BATCH,
-        "generation_config": "vllm",  # Not the checkpoint's.
-        "skip_tokenizer_init": True,
-        "language_model_only": True,
-        "disable_log_stats": True,
-        "enforce_eager": not placement.gpu,
-        # Left unset, it would be Ray inside a placement group, which wants a bundle for each card.
-        "distributed_executor_backend": "mp" if placement.devices > 1 else "uni",
-    }
-    return arguments | ({f"{placement.parallel}_parallel_size": placement.devices} if placement.devices > 1 else {})
-
-
-def _start(setup: VllmSetup, placement: Placement) -> Any:
+def _start(name: str, arguments: dict[str, Any]) -> Any:
     try:
         from vllm import EngineArgs, LLMEngine
 
-        return LLMEngine.from_engine_args(EngineArgs(**engine_arguments(setup, placement)))
+        return LLMEngine.from_engine_args(EngineArgs(**arguments))
     except Exception as error:  # Its workers, kernels and models each raise their own classes.
         raise InputError(
-            f"vLLM can't run {quote(setup.model.name)} ({first_line(error)[:300]}). "
-            "Mend its installation, or use `engine: hooked`."
+            f"vLLM can't run {quote(name)} ({first_line(error)[:300]}). Mend its installation, or use `engine: hooked`."
         ) from error

@@ -14,6 +14,7 @@ from jsvc.schemas.errors import RunError
 from jsvc.schemas.hardware import Placement, Site
 from jsvc.schemas.trials import Sampling, Unit, VllmSetup
 from jsvc.service import connect
+from jsvc.workers.links import check_vllm_links
 from jsvc.workers.replica import start_engine
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -60,6 +61,25 @@ def test_a_sampled_text_depends_on_its_key_and_not_on_its_batch(generate):
 def test_an_edit_is_refused_and_not_run_clean(generate):
     with pytest.raises(RunError, match="vLLM can't edit"):
         generate([trial(prompt(5), ablation())])
+
+
+@pytest.mark.vllm
+def test_two_workers_of_vllm_pass_the_check_of_their_link_until_their_sums_are_damaged(folder, monkeypatch):
+    def damage(worker):
+        from vllm.distributed import get_tp_group
+
+        group, sound = get_tp_group(), get_tp_group().all_reduce
+        # On one worker alone, so that the other would be left waiting if the check stopped there.
+        group.all_reduce = lambda values: sound(values) * (1 - group.rank_in_group)
+
+    monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # As vLLM chooses by itself in a Ray actor.
+    engine = start_engine(VllmSetup(source(folder, "bfloat16"), 128), None, Site(Placement("tensor", 2, False, 0)))
+    try:
+        engine._engine.collective_rpc(damage)
+        with pytest.raises(RunError, match="from device 0 to 1 arrived damaged"):
+            check_vllm_links(engine._engine)
+    finally:
+        engine.close()
 
 
 def submit(folder, spec):

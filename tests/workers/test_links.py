@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from jsvc.schemas.errors import RunError
-from jsvc.workers.links import between_cards, check_copies
+from jsvc.schemas.hardware import Placement, Site
+from jsvc.workers.links import between_cards, check_copies, check_links
 
 
 def test_sound_copies_are_tried_in_both_directions_and_at_several_sizes():
@@ -18,6 +19,17 @@ def test_a_copy_that_is_damaged_only_one_way_and_only_when_large_is_caught(damag
 
     with pytest.raises(RunError, match=r"from device 1 to 0 arrived damaged.*IOMMU"):
         check_copies(copy, range(2))
+
+
+@pytest.mark.parametrize(("parallel", "engine"), [("tensor", "vllm"), ("pipeline", "vllm"), ("pipeline", "hooked")])
+def test_torchs_own_copies_are_held_only_against_the_replica_that_makes_them(parallel, engine, monkeypatch):
+    monkeypatch.setattr("jsvc.workers.links.between_cards", lambda sent, *_: torch.zeros_like(sent))
+    site = Site(Placement(parallel, 2, True, 0))
+    if engine == "vllm":
+        assert check_links(site, engine) == ""
+    else:
+        with pytest.raises(RunError, match=r"arrived damaged.*NCCL_P2P_DISABLE=1 .* `parallel: tensor`"):
+            check_links(site, engine)
 
 
 @pytest.mark.pair
