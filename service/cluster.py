@@ -46,7 +46,20 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
 def quiet_home(folder: str) -> dict[str, str]:
     """Make the folder a `HOME` for Ray's processes. Returns their variables, which keep the user's caches in reach."""
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": folder, "HF_HOME": constants.HF_HOME, "PYTHONUSERBASE": site.getuserbase()}
+    return {"HOME": folder, "HF_HOME": constants.HF_HOME, "PYTHONUSERBASE": site.getuserbase()} | _kernel_caches()
+
+
+def _kernel_caches() -> dict[str, str]:
+    """Where compiled kernels go under the user's own `HOME`. Under Ray's, each cluster would compile them again."""
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111
+    usual = {
+        "XDG_CACHE_HOME": home / ".cache",  # vLLM's, with what torch compiles for it.
+        "TRITON_HOME": home,
+        "FLASHINFER_WORKSPACE_BASE": home,
+        "CUDA_CACHE_PATH": home / ".nv" / "ComputeCache",  # The driver's, for cards newer than a wheel.
+    }
+    # A container's user may have no home to write in, and Ray's then serves.
+    return {name: os.environ.get(name) or str(path) for name, path in usual.items()} if os.access(home, os.W_OK) else {}
 
 
 def _bridged_order() -> dict[str, str]:
