@@ -19,6 +19,8 @@ STOP_SECONDS = 30
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 
 _FIRST_SECONDS, _LATER_SECONDS = 10, 120
+# Ray drops a package that no job has claimed, by default 600 s after it was last asked for.
+_RENEW_SECONDS = 120
 
 
 def token_path() -> Path:
@@ -56,6 +58,7 @@ class Head:
         except ValueError:  # The value is not repeated, as there may be a secret in it.
             raise InputError("write the address as `jsvc up` printed it, such as http://127.0.0.1:8265.") from None
         self._token, self._reached = token or find_token(), False
+        self._packages_asked: dict[str, float] = {}
 
     def _send(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
         """Directly: neither a proxy nor a redirection may see the token."""
@@ -108,11 +111,17 @@ class Head:
         return [node for node in found if node["state"] == "ALIVE"]
 
     def has_package(self, name: str) -> bool:
+        """Asking also makes Ray keep the package for a while."""
         self.ray_version()
+        self._packages_asked[name] = time.monotonic()
         return self._send("GET", f"/api/packages/gcs/{name}")[0] == 200
 
     def put_package(self, name: str, archive: bytes) -> None:
+        """Earlier packages are asked for again, so that a lens's first piece lasts until its last has arrived."""
         self._ask("PUT", f"/api/packages/gcs/{name}", archive)
+        for earlier, asked in list(self._packages_asked.items()):
+            if time.monotonic() - asked >= _RENEW_SECONDS:
+                self.has_package(earlier)
 
     def submit(self, title: str, command: str, packages: Sequence[str], metadata: Mapping[str, str]) -> str:
         """Returns the submission's id, which Ray wants new each time."""

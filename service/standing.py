@@ -24,6 +24,7 @@ from .cluster import SETTINGS, quiet_home
 from .head import Head, find_token, make_token
 from .hosting import Hosted, hosted, own_address
 from .patience import patience_seconds
+from .progress import say
 
 LOOPBACK = "127.0.0.1"
 PORT_LABEL = "jsvc/gcs-port"
@@ -74,6 +75,11 @@ def own_ip(name: str) -> str:
     own = [each.address for all_ in psutil.net_if_addrs().values() for each in all_ if each.family == socket.AF_INET]
     with suppress(OSError, UnicodeError):
         if ipaddress.ip_address(ip := socket.gethostbyname(name)).is_loopback:
+            if name not in (ip, "localhost"):  # Debian's /etc/hosts gives a machine's own name 127.0.1.1.
+                say(
+                    f"{quote(name)} is {ip} on this machine, where no other can reach it. "
+                    f"For a cluster of several, give --listen one of: {', '.join(own)}."
+                )
             return LOOPBACK  # For any other address of loopback's, Ray listens on every interface.
         if ip in own:
             return ip

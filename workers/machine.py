@@ -6,12 +6,20 @@ import platform
 import psutil
 import torch
 
+from ..schemas.errors import InputError, first_line
 from ..schemas.hardware import Node
 
 
 def card_memory() -> int:
     """Of the smallest card that this process sees."""
-    return min((torch.cuda.get_device_properties(n).total_memory for n in range(torch.cuda.device_count())), default=0)
+    cards = range(torch.cuda.device_count())  # NVML counts them, and CUDA may still refuse to start.
+    try:
+        return min((torch.cuda.get_device_properties(card).total_memory for card in cards), default=0)
+    except RuntimeError as error:
+        raise InputError(
+            f"this machine has cards that torch can't use ({first_line(error)[:160]}). Install a driver that runs "
+            f"CUDA {torch.version.cuda}, or set CUDA_VISIBLE_DEVICES='' to run on the CPU."
+        ) from None
 
 
 def this_machine() -> Node:

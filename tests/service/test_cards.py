@@ -6,11 +6,13 @@ import socket
 
 import psutil
 import pytest
+import torch
 from studies import jsvc
 
 from jsvc.schemas.errors import InputError
 from jsvc.service.cards import by_bridge, read_cards
 from jsvc.service.standing import environment, own_ip, plan_nodes
+from jsvc.workers.machine import this_machine
 
 LISTING = "".join(f"{n}, GPU-{n}abc, 49140, 580.65.06, NVIDIA RTX A6000\n" for n in range(5))
 MATRIX = """\
@@ -74,6 +76,23 @@ def test_only_an_address_of_this_machine_opens_the_cluster_and_the_token_stays_o
     for ip, opened in (("127.0.0.1", "0"), ("192.0.2.7", "1")):
         own = environment(ip, str(tmp_path), "token")
         assert (own["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], own["RAY_AUTH_MODE"]) == (opened, "token")
+
+
+def test_a_name_that_means_loopback_here_is_pointed_out(monkeypatch, capsys):
+    monkeypatch.setattr(socket, "gethostbyname", lambda name: "127.0.1.1")
+    assert own_ip("localhost") == own_ip("127.0.1.1") == "127.0.0.1" and not capsys.readouterr().err
+    assert own_ip("node1") == "127.0.0.1"
+    assert "'node1' is 127.0.1.1 on this machine, where no other can reach it" in capsys.readouterr().err
+
+
+def test_cards_that_cuda_refuses_are_an_error_that_names_the_driver(monkeypatch):
+    def refuse(card):
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", refuse)
+    with pytest.raises(InputError, match=r"cards that torch can't use .*too old.* Install a driver"):
+        this_machine()
 
 
 @pytest.mark.slow
