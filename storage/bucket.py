@@ -24,7 +24,8 @@ _CHUNK = 80 << 20
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _REMEDIES = {
     "NO_SUCH_BUCKET": "Check the bucket's name, or create it",
-    "region": "Set AWS_REGION to the bucket's region",
+    # Amazon answers a request to the wrong region with a redirection, whose text does not have that word.
+    "region|PermanentRedirect|status 301": "Set AWS_REGION to the bucket's region",
     "NETWORK_CONNECTION|TIMEOUT": "Check AWS_ENDPOINT_URL, the network, and that the server is up",
     "ACCESS|SIGNATURE|[Tt]oken": "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what that key may do",
 }
