@@ -1,6 +1,7 @@
 """The published lenses, in `published.jsonl`. Of several for one model and method, the first is the default.
 
-The paths come from their makers' and users' code. None of the files has been opened with jsvc.
+The paths come from Neuronpedia's card, and their makers' and users' code.
+None of the files has been opened with jsvc.
 """
 
 import json

@@ -21,7 +21,9 @@ def weight_files(folder: Path) -> list[str]:
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         shards = []
     if not shards:
-        raise InputError(f"{quote(str(folder / _INDEX))} does not list the weights' files. Delete it, and get it again.")
+        raise InputError(
+            f"{quote(str(folder / _INDEX))} does not list the weights' files. Delete it, and get it again."
+        )
     return shards
 
 
