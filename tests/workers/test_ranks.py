@@ -16,9 +16,8 @@ from jsvc.schemas.trials import GenerateSetup, Sampling, Unit
 from jsvc.service.cluster import private_cluster
 from jsvc.workers.replica import start_engine
 
-SHARDED = [
-    family for family in (*tiny.FAMILIES, *tiny.TIED) if "gpt2" not in family
-]  # transformers has no plan for it.
+# transformers has no plan for GPT-2.
+SHARDED = [family for family in (*tiny.FAMILIES, *tiny.TIED) if "gpt2" not in family]
 
 
 @pytest.fixture(scope="module", params=[False, pytest.param(True, marks=pytest.mark.pair)], ids=["gloo", "nccl"])
