@@ -142,7 +142,9 @@ class Bench:
         self.note("short replies: rate under 4,000 over that under 24", rates[0] / rates[1])
 
     def host(self) -> None:
-        ours, first = (json.loads(output_of([sys.executable, HERE / "host.py"], each)) for each in ({}, first_release()))
+        ours, first = (
+            json.loads(output_of([sys.executable, HERE / "host.py"], each)) for each in ({}, first_release())
+        )
         for name, milliseconds in ours["milliseconds"].items():
             self.note(f"host, {name}: ms a step", milliseconds)
             self.note(f"host, {name}: over the first release's", milliseconds / first["milliseconds"][name])

@@ -20,7 +20,7 @@ from .calibration import Calibration, controls_of
 from .checkpoint import Checkpoint
 from .decisions import decisions_of, readout_name
 from .filters import Drop, drops_by_answer
-from .footprint import generation_footprint
+from .footprint import USUAL_REPLY, generation_footprint
 from .instruments import Instruments
 from .ledger import Ledger
 from .part import Part, Stage
@@ -181,7 +181,10 @@ class ExperimentPart(Part[ExperimentSpec]):
 
     def footprint(self, engine: Engine) -> Footprint:
         hooked = engine == "hooked"
-        return generation_footprint(self.checkpoint, self._longest, self._instruments.lens_layers * hooked, hooked)
+        usual = max(len(trial.prompt_ids) for trial in self._trials.values()) + USUAL_REPLY
+        return generation_footprint(
+            self.checkpoint, self._longest, self._instruments.lens_layers * hooked, hooked, usual
+        )
 
     def stages(self) -> Iterator[Stage]:
         """The engines take turns, each on all the cards, so no cluster is too small for both."""

@@ -1,5 +1,6 @@
 """A model's memory, estimated from its modules' shapes without any weights."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,21 +12,28 @@ from .checkpoint import Checkpoint
 
 # Below about this many runs in a batch, a second card is better spent on the cache than on another replica.
 _USEFUL_RUNS = 16
+USUAL_REPLY = 1024
+"""The cache follows the tokens written, so a limit beyond this is no reason for more cards."""
 # Below about this many positions, a backward pass spends its time on reading the weights.
 _FIT_POSITIONS = 512
 
 
-def generation_footprint(checkpoint: Checkpoint, length: int, lens_layers: int, gathers_head: bool) -> Footprint:
+def generation_footprint(
+    checkpoint: Checkpoint, length: int, lens_layers: int, gathers_head: bool, usual: int | None = None
+) -> Footprint:
+    """A trial may reach `length` positions, and few get beyond `usual`."""
     model = _outline(checkpoint)
     size = model.get_output_embeddings().weight.element_size()
-    run = 0
+    position = state = 0
     for name, module in model.get_decoder().named_modules():
         if name.endswith(".k_proj"):
-            run += 2 * module.out_features * size * length
+            position += 2 * module.out_features * size
         elif name.endswith(".linear_attn"):
-            run += 4 * module.value_dim * module.head_k_dim
-    run = run or 2 * checkpoint.depth * checkpoint.width * size * length  # GPT-2 projects all three at once.
-    return _footprint(model, gathers_head, 4 * lens_layers * checkpoint.width**2, _USEFUL_RUNS * run)
+            state += 4 * module.value_dim * module.head_k_dim
+    position = position or 2 * checkpoint.depth * checkpoint.width * size  # GPT-2 projects all three at once.
+    useful = _USEFUL_RUNS * (state + position * min(length, usual or length))
+    footprint = _footprint(model, gathers_head, 4 * lens_layers * checkpoint.width**2, useful)
+    return replace(footprint, least_cache=state + position * length)
 
 
 def fit_footprint(checkpoint: Checkpoint, blocks: int) -> Footprint:

@@ -6,8 +6,8 @@ integers. By Cauchy-Schwarz,
 
     x·w  ≤  x~·w~ + |x| |w - w~| + |x - x~| |w~|
 
-The tokens that screen best are scored in float32, so the k-th of them is a score that the true k-th reaches. Every token
-whose bound reaches it too is then scored, and so the screen selects what the full product would.
+The tokens that screen best are scored in float32, so the k-th of them is a score that the true k-th reaches. Every
+token whose bound reaches it too is then scored, and so the screen selects what the full product would.
 """
 
 from __future__ import annotations

@@ -26,9 +26,11 @@ class Footprint:
     """The unembedding, which every rank of a hooked replica holds whole besides its share of the weights."""
     lens: int
     cache: int
-    """For a small batch of the job's longest trials, or a fit's activations."""
+    """For a small batch of the job's trials, or a fit's activations."""
     heads: tuple[int, ...]
     """The counts of attention and key-value heads, which ranks must divide. Empty if the model can't be sharded."""
+    least_cache: int = 0
+    """For one run at the greatest length that a trial may reach."""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class InspectedRank(Rank):
     def work(self) -> Any:
         report = super().work()
         replays = max(self._replays() - self._replays_at_load, 0)
-        return EngineState(report, getattr(self._engine, "kernels", ""), replays)
+        return EngineState(report, self._engine.kernels if isinstance(self._engine, HookedEngine) else "", replays)
 
     def _replays(self) -> int:
         return self._engine.graphs.replays if isinstance(self._engine, HookedEngine) and self._engine.graphs else 0

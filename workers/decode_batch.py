@@ -93,7 +93,7 @@ class DecodeBatch:
         number, position = self._numbers[stream], stream.position
         for row in self.step.rows[stream]:
             row.start = position
-        holds = all([part.move_to(stream.tokens, position, 1) for run, _ in stream.edited for part in run.parts])
+        holds = all(part.move_to(stream.tokens, position, 1) for run, _ in stream.edited for part in run.parts)
         self._ids[number], self._positions[number] = stream.tokens[-1], position
         self._next_events[number] = stream.next_event()
         return holds

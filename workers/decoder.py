@@ -40,6 +40,7 @@ class Decoder:
         self.head = Head(norm, model.get_output_embeddings(), vocabulary, ranks.share())
         self.device = self.head.weight.device
         if ranks.sharded():
+            _gather_embeddings(self.text, model.get_output_embeddings().weight, self.head.weight)
             model.set_output_embeddings(_plain_linear(self.head.weight, self.head.bias))
 
         window = getattr(self.config, "sliding_window", None)
@@ -95,6 +96,17 @@ class Decoder:
             for layer, block in enumerate(arguments):
                 block["per_layer_input"] = inputs[:, :, layer]
         return arguments
+
+
+def _gather_embeddings(text: nn.Module, sharded_head: Tensor, head: Tensor) -> None:
+    """Give each rank the whole of them, in place of its share of the head. Tied ones cost nothing.
+
+    A sharded lookup keeps a mask on the host between its two halves, so a capture that failed there would spoil it.
+    """
+    for module in text.modules():
+        if isinstance(module, nn.Embedding) and (gather := getattr(module.weight, "full_tensor", None)):
+            module.weight = nn.Parameter(head if module.weight is sharded_head else gather(), requires_grad=False)
+            vars(module).pop("forward", None)  # transformers' wrapper for sharded weights.
 
 
 def _plain_linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:

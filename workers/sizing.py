@@ -63,7 +63,7 @@ def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> It
 
 
 def _estimate(footprint: Footprint, parallel: str | None, count: int, gpu: bool, cache: float) -> Placement:
-    shared = footprint.weights + int(cache * footprint.cache)
+    shared = footprint.weights + max(int(cache * footprint.cache), footprint.least_cache)
     if parallel == "tensor":
         return Placement("tensor", count, gpu, shared // count + footprint.head + footprint.lens)
     return Placement("pipeline" if parallel else "single", count, gpu, (shared + footprint.lens) // count)

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from jsvc.lens.head import Head
 from jsvc.lens import products
+from jsvc.lens.head import Head
 from jsvc.lens.screen import Screen
 
 
@@ -73,7 +73,8 @@ import torch
 from jsvc.lens.products import LARGEST_SIGNED, integer_product
 signed = torch.tensor([[LARGEST_SIGNED], [-LARGEST_SIGNED], [1]], dtype=torch.int8).repeat(1, 70)
 unsigned = torch.tensor([[255], [0], [129]], dtype=torch.uint8).repeat(11, 70)
-assert torch.equal(integer_product(unsigned, signed, torch.full([3], 0.5))[:, :3], (unsigned - 128.0) @ signed.T.float() / 2)
+found = integer_product(unsigned, signed, torch.full([3], 0.5))[:, :3]
+assert torch.equal(found, (unsigned - 128.0) @ signed.T.float() / 2)
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ | caps, check=True)
 

@@ -155,8 +155,7 @@ def test_a_path_that_breaks_says_how_and_leaves_the_next_one_whole(tiny, tmp_pat
 
         class Replayed(InspectedRank):
             def load(self, matrices):
-                sys.path.append(str(tests))
-                tape = runpy.run_path(str(tests / "workers" / "test_graphs.py"))["capture"]
+                tape = runpy.run_path(str(tests / "tape.py"))["capture"]
                 hardware = super().load(matrices)
                 self._engine.use_graphs(Graphs(torch.device("cpu"), lambda: tape))
                 return hardware

@@ -1,66 +1,16 @@
-"""What can be proved of CUDA graphs without a card, with a tape of torch's operations in a graph's place.
-
-Like a graph, the tape replays without Python, into the tensors that it recorded, with every host value baked in.
-"""
+"""What can be proved of CUDA graphs without a card, with a tape of torch's operations in a graph's place."""
 
 from dataclasses import replace
 
 import pytest
 import tiny
-import torch
 from engines import ablation, control, engine_for, every_edit, prompt, trial
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from tape import capture
 
 from jsvc.schemas.errors import RunError
 from jsvc.schemas.trials import Sampling
 from jsvc.workers.editing import Editor
 from jsvc.workers.graphs import Graphs
-
-WAITING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-INDEXING = {torch.ops.aten.index.Tensor, torch.ops.aten.index_put_.default}
-
-
-class Tape(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls, self.before = [], []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if operation.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
-            with self:
-                return operation.decompose(*args, **kwargs)
-        by_mask = operation in INDEXING and any(each is not None and each.dtype == torch.bool for each in args[1])
-        if by_mask or (WAITING & {*operation.tags} and operation not in INDEXING):
-            raise RuntimeError(f"{operation} waits for the device")
-        if operation is torch.ops.aten.lift_fresh.default:
-            raise RuntimeError("a tensor is uploaded")
-        if operation._schema.is_mutable:
-            target = kwargs.get("out", args[0])
-            self.before.append((target, target.clone()))
-        self.calls.append((operation, args, kwargs, result := operation(*args, **kwargs)))
-        return result
-
-
-def capture(compute):
-    tape = Tape()
-    try:
-        with tape:
-            outputs = compute()
-    finally:
-        for target, before in reversed(tape.before):  # A capture has no effects.
-            target.copy_(before)
-
-    def replay():
-        for operation, args, kwargs, result in tape.calls:
-            if not operation.is_view:
-                for old, new in zip(tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True):
-                    if torch.is_tensor(old) and old is not new:
-                        old.copy_(new)
-        return outputs
-
-    return replay
 
 
 def with_graphs(engine, capture=capture):

@@ -1,7 +1,9 @@
 """Two tensor-parallel ranks in Ray actors give what a single replica gives."""
 
+import runpy
 import uuid
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import tiny
@@ -14,6 +16,7 @@ from jsvc.schemas.lens_work import FitSetup, Passage
 from jsvc.schemas.recordings import Readout
 from jsvc.schemas.trials import GenerateSetup, Sampling, Unit
 from jsvc.service.cluster import private_cluster
+from jsvc.workers.graphs import Graphs
 from jsvc.workers.replica import start_engine
 
 # transformers has no plan for GPT-2.
@@ -23,7 +26,7 @@ SHARDED = [family for family in (*tiny.FAMILIES, *tiny.TIED) if "gpt2" not in fa
 @pytest.fixture(scope="module", params=[False, pytest.param(True, marks=pytest.mark.pair)], ids=["gloo", "nccl"])
 def on_ranks(request):
     """Runs a unit on a pair of ranks, which load one model after another, since starting them takes longest."""
-    gpu = request.param
+    gpu, tape = request.param, str(Path(tiny.__file__).with_name("tape.py"))
     if gpu and torch.cuda.device_count() < 2:
         pytest.skip("needs two cards")
     with private_cluster():
@@ -38,9 +41,24 @@ def on_ranks(request):
                     torch._C._get_accelerator = lambda check=False: torch.device("cuda")
                 super().join(cards)
 
-            def run(self, setup, matrices, unit):
+            def use_tape(self, fails_on):
+                capture = runpy.run_path(tape)["capture"]
+
+                def refuse(compute):
+                    capture(compute)  # Unlike a graph's, the tape's collectives wait for the other rank.
+                    raise RuntimeError("no memory for a graph")
+
+                own = refuse if self._site.rank == fails_on else capture
+                self._engine.use_graphs(Graphs(torch.device("cpu"), lambda: own))
+
+            def graphs(self):
+                return self._engine.graphs and self._engine.graphs.replays, self._engine.warning
+
+            def run(self, setup, matrices, unit, graphs):
                 self._setup = setup
                 self.load(matrices)
+                if graphs and not gpu:
+                    self.use_tape(**graphs)
                 self.add(unit)
                 while True:
                     step = self._engine.step()
@@ -54,13 +72,13 @@ def on_ranks(request):
         cards = ray.get([rank.fetch.remote() for rank in ranks])
         ray.get([rank.join.remote(cards) for rank in ranks], timeout=300)
 
-        def run(setup, trials):
+        def run(setup, trials, graphs=None):
             lens = tiny.random_lens() if isinstance(setup, GenerateSetup) else {}
             matrices = {layer: each.numpy() for layer, each in lens.items()}
-            calls = [rank.run.remote(setup, matrices, Unit("unit", tuple(trials))) for rank in ranks]
+            calls = [rank.run.remote(setup, matrices, Unit("unit", tuple(trials)), graphs) for rank in ranks]
             sharded, outputs = zip(*ray.get(calls, timeout=300), strict=True)
             assert all(sharded)
-            return outputs
+            return (outputs, ray.get([rank.graphs.remote() for rank in ranks])) if graphs else outputs
 
         yield run
         ray.get([rank.close.remote() for rank in ranks])
@@ -75,6 +93,21 @@ def test_two_ranks_give_the_single_replicas_tokens(family, on_ranks, model_folde
     for outputs in on_ranks(GenerateSetup(source(model_folder(family))), trials):
         assert [each.token_ids for each in outputs] == [each.token_ids for each in expected]
         assert [each.edit_share for each in outputs] == pytest.approx([each.edit_share for each in expected], rel=1e-3)
+
+
+@pytest.mark.parametrize(("family", "fails_on"), [("qwen3.5", None), ("gemma3-wrapped-tied", None), ("llama", 1)])
+def test_two_ranks_replay_their_steps_or_go_without_graphs_together(family, fails_on, on_ranks, model_folder):
+    if fails_on and torch.cuda.is_available():
+        pytest.skip("only the tape can be made to fail")
+    trials = [trial(prompt(length), control(ablation()), new=4 + length) for length in (2, 9)]
+    expected = engine_for(model_folder(family)).generate(trials)
+    outputs, states = on_ranks(GenerateSetup(source(model_folder(family))), trials, {"fails_on": fails_on})
+    for own, (replays, warning) in zip(outputs, states, strict=True):
+        assert [each.token_ids for each in own] == [each.token_ids for each in expected]
+        if fails_on:
+            assert "CUDA graphs are off" in warning and not replays
+        else:
+            assert warning is None and replays > 0
 
 
 def test_two_ranks_make_every_edit_and_read_a_chain_as_a_single_replica_does(on_ranks, model_folder):

@@ -1,5 +1,9 @@
-import pytest
+from types import SimpleNamespace
 
+import pytest
+from transformers import Qwen3Config
+
+from jsvc.jobs.footprint import generation_footprint
 from jsvc.schemas.errors import InputError
 from jsvc.schemas.hardware import Footprint, Node
 from jsvc.schemas.models import ModelSpec
@@ -44,3 +48,13 @@ def test_without_cards_one_replica_takes_all_cores_and_ranks_are_processes():
 def test_a_refusal_gives_the_sizes_and_a_remedy(arguments, message):
     with pytest.raises(InputError, match=message):
         placed(**arguments)
+
+
+def test_a_generous_limit_asks_for_one_long_run_and_not_for_more_cards():
+    config = Qwen3Config(num_hidden_layers=36, hidden_size=2560, intermediate_size=9728, num_key_value_heads=8)
+    checkpoint = SimpleNamespace(read_config=lambda: config, dtype="bfloat16", width=2560, depth=36)
+    close, generous = (generation_footprint(checkpoint, length, 10, True, usual=1200) for length in (1200, 32_000))
+    assert generous.cache == close.cache == 16 * 1200 * 147_456 and generous.least_cache == 32_000 * 147_456
+    placements = [place(ModelSpec(id="a/b"), "hooked", each, PAIRS) for each in (close, generous)]
+    assert [each.devices for each in placements] == [1, 1]
+    assert placements[1].device_bytes - placements[0].device_bytes == generous.least_cache - close.cache

@@ -110,7 +110,7 @@ def test_attention_never_takes_cudnn(model_folder):
 
 def test_an_engine_with_a_new_lens_keeps_nothing_of_the_old_one(model_folder):
     folder, other = model_folder("llama"), tiny.random_lens(seed=5)
-    trials = [trial(prompt(12) + (n,), ablation()) for n in range(3)]  # Their common start is kept, with its edits.
+    trials = [trial((*prompt(12), n), ablation()) for n in range(3)]  # Their common start is kept, with its edits.
     engine, expected = engine_for(folder), engine_for(folder, matrices=other).generate(trials)
     assert engine.generate(trials) != expected
     engine.change_lens(Lens(engine._decoder.head, {n: each.to(engine._decoder.device) for n, each in other.items()}))
