@@ -242,3 +242,28 @@ class HookedEngine:
             self.limits = replace(self.limits, trials=max(trials // 2, 1), step_tokens=max(tokens // 2, 1))
         self._caches, self._streams = {}, []
         self._waiting = deque(self._by_prompt([(active.unit, active.trial) for active in unfinished]))
+
+    def change_lens(self, lens: Lens) -> None:
+        """Give an idle engine another lens, and forget all that earlier trials left."""
+        self._lens, self.limits, self._caches = lens, self._first_limits, {}
+        self._preparation = Preparation(self._decoder, lens, self._entries)
+        self._prefixes = Prefixes(self._decoder, lens, self._entries)
+        if self.graphs:
+            self.graphs.forget()
+
+    def close(self) -> None:
+        """Free the cache, and make the model a plain one again."""
+        from ..lens.products import PackedLinear
+        from .recurrent import SlotMixer
+
+        self.change_lens(Lens(self._decoder.head, None))
+        self._decoder.config._attn_implementation = "eager"
+        blocks = self._decoder.blocks
+        for block in blocks:
+            if isinstance(mixer := getattr(block, "linear_attn", None), SlotMixer):
+                block.linear_attn = mixer.mixer
+        for name, module in list(blocks.named_modules()):
+            if isinstance(module, PackedLinear):
+                linear = torch.nn.Linear(module.weight.shape[1], len(module.weight), bias=False, device="meta")
+                linear.weight, linear.bias = torch.nn.Parameter(module.weight.to_dense(), False), module.bias  # type: ignore[assignment]
+                blocks.set_submodule(name, linear)
