@@ -21,6 +21,7 @@ from ..schemas.records import JobRecord, ModelRecord
 from ..schemas.trials import Engine, Key, Unit, digest
 from ..storage.store import Store
 from .checkpoint import Checkpoint
+from .known_models import KnownModels
 from .fit import FitJob
 from .footprint import assess_footprint
 from .job import Job
@@ -258,12 +259,19 @@ class AssessPart(Part[AssessSpec]):
 
 
 class AssessJob(Job[AssessSpec, AssessPart]):
-    def __init__(self, spec: AssessSpec, store: Store, gpu: bool, fits: Mapping[str, FitJob]) -> None:
+    def __init__(
+        self,
+        spec: AssessSpec,
+        store: Store,
+        gpu: bool,
+        fits: Mapping[str, FitJob],
+        known: KnownModels | None = None,
+    ) -> None:
         """`fits` are the earlier jobs of the spec file."""
         self._fits = fits
         with about("tasks" if spec.tasks else "items"):
             self._tasks = read_tasks(spec.chosen_tasks) if "recall" in spec.measures else {}
-        super().__init__(spec, store, gpu)
+        super().__init__(spec, store, gpu, known)
         self.items = list(self.parts[0].items)
 
     def _plan_part(self, checkpoint: Checkpoint) -> AssessPart:

@@ -11,6 +11,7 @@ from ..schemas.experiment import ExperimentSpec, GenerateSpec, ScoreSpec
 from ..schemas.records import JobRecord
 from ..storage.store import Store
 from .checkpoint import Checkpoint
+from .known_models import KnownModels
 from .conclusions import conclude
 from .experiment_part import ExperimentPart
 from .job import Job
@@ -19,11 +20,17 @@ from .registration import Registrable
 
 class ExperimentJob(Job[ExperimentSpec, ExperimentPart]):
     def __init__(
-        self, spec: ExperimentSpec, store: Store, gpu: bool, earlier: Mapping[str, Any], confirmatory: int
+        self,
+        spec: ExperimentSpec,
+        store: Store,
+        gpu: bool,
+        earlier: Mapping[str, Any],
+        confirmatory: int,
+        known: KnownModels | None = None,
     ) -> None:
         """`earlier` has the jobs before it in the spec file, and `confirmatory` counts such contrasts in all."""
         self._gpu, self._earlier, self._confirmatory = gpu, earlier, confirmatory
-        super().__init__(spec, store, gpu)
+        super().__init__(spec, store, gpu, known)
 
     @cached_property
     def _design(self) -> Design:

@@ -13,6 +13,7 @@ from ..schemas.trials import digest
 from ..storage.sql import select
 from ..storage.store import Store
 from .checkpoint import Checkpoint
+from .known_models import KnownModels
 from .part import Part, SpecOfKind, changed
 from .registration import Registrable
 
@@ -22,8 +23,9 @@ PartOfKind = TypeVar("PartOfKind", bound=Part[Any])
 class Job(ABC, Generic[SpecOfKind, PartOfKind]):
     """One set of items, and a part for each model."""
 
-    def __init__(self, spec: SpecOfKind, store: Store, gpu: bool) -> None:
-        self.store = store
+    def __init__(self, spec: SpecOfKind, store: Store, gpu: bool, known: KnownModels | None = None) -> None:
+        """`known` has the models that other jobs of the spec file have read."""
+        self.store, known = store, known or KnownModels()
         earlier = store.find_record(spec.name)
         with about("items"):
             self.spec = spec.model_copy(update={"items": pin(spec.items, earlier.spec["items"] if earlier else None)})
@@ -32,7 +34,7 @@ class Job(ABC, Generic[SpecOfKind, PartOfKind]):
         self.parts: list[PartOfKind] = []
         for model in spec.chosen_models:
             with about("model" if spec.model else f"model {quote(model.label)}"):
-                checkpoint = Checkpoint(model, earlier.part(model.label) if earlier else None, gpu)
+                checkpoint = known.get(model, earlier.part(model.label) if earlier else None, gpu)
             with self._naming(model):
                 self.parts.append(self._plan_part(checkpoint))
 

@@ -12,6 +12,7 @@ from ..schemas.probe import ProbeSpec
 from ..schemas.spec import Spec
 from ..storage.store import Store
 from .assess import AssessJob
+from .known_models import KnownModels
 from .experiment import ExperimentJob
 from .fit import FitJob
 from .job import Job
@@ -27,6 +28,7 @@ class Plan:
 
     def __init__(self, specs: Sequence[Spec], store: Store, gpu: bool) -> None:
         self._specs, self._store, self._gpu = specs, store, gpu
+        self._known = KnownModels()
         contrasts = (each for spec in specs if isinstance(spec, ExperimentSpec) for each in spec.contrasts.values())
         self._confirmatory = sum(each.confirmatory for each in contrasts)
         self.jobs: dict[str, Job[Any, Any]] = {}
@@ -58,17 +60,17 @@ class Plan:
     def _plan(self, spec: Spec) -> None:
         before = (each.name for each in self._specs[: self._specs.index(spec)])
         earlier = {name: self.jobs[name] for name in before if name in self.jobs}
-        store, gpu = self._store, self._gpu
+        store, gpu, known = self._store, self._gpu, self._known
         with about(f"job {spec.name!r}"):
             if isinstance(spec, FitSpec):
-                self.jobs[spec.name] = FitJob(spec, store, gpu)
+                self.jobs[spec.name] = FitJob(spec, store, gpu, known)
             elif isinstance(spec, ProbeSpec):
-                self.jobs[spec.name] = ProbeJob(spec, store, gpu)
+                self.jobs[spec.name] = ProbeJob(spec, store, gpu, known)
             elif isinstance(spec, AssessSpec):
                 fits = {name: job for name, job in earlier.items() if isinstance(job, FitJob)}
-                self.jobs[spec.name] = AssessJob(spec, store, gpu, fits)
+                self.jobs[spec.name] = AssessJob(spec, store, gpu, fits, known)
             else:
-                self.jobs[spec.name] = ExperimentJob(spec, store, gpu, earlier, self._confirmatory)
+                self.jobs[spec.name] = ExperimentJob(spec, store, gpu, earlier, self._confirmatory, known)
 
 
 def _uses(spec: Spec, jobs: set[str]) -> bool:
