@@ -37,6 +37,9 @@ class WaitingRank:
     def load(self, matrices):
         return f"{ray.get_runtime_context().get_node_id()} {self.cards}"
 
+    def change(self, setup, matrices):
+        return self.load(matrices)
+
     def add(self, unit):
         self.unit = unit
         return Report(Progress({}), False, 0)

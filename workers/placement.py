@@ -7,7 +7,8 @@ a pair.
 import time
 import uuid
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
@@ -15,10 +16,10 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ..schemas.hardware import Placement, Site
-from ..schemas.trials import Setup
-from .replica import Rank
+from ..schemas.trials import Setup, VllmSetup
+from .replica import Rank, lens_bytes
 
-Call = Literal["fetch", "join", "load", "add", "work", "close"]
+Call = Literal["fetch", "join", "load", "change", "add", "work", "close"]
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,35 @@ class Blueprint:
     placement: Placement
     cores: float
     rank_class: type = Rank
+    revision: str = ""
+    """The commit or hash of the model's files, which a folder's name does not pin."""
 
     @property
     def ranks(self) -> int:
         """vLLM starts processes of its own, and a pipeline is one process."""
         return self.placement.devices if self.placement.parallel == "tensor" and self.setup.engine == "hooked" else 1
+
+    @property
+    def loading(self) -> "Loading":
+        setup, layout = self.setup, replace(self.placement, device_bytes=0)
+        if isinstance(setup, VllmSetup):
+            room = setup.length
+        else:
+            room = lens_bytes(setup, self.matrices) if layout.parallel == "pipeline" else 0
+        return Loading((setup.model, self.revision, setup.engine, layout, self.cores, self.rank_class), room)
+
+
+@dataclass(frozen=True)
+class Loading:
+    """What is settled when a replica loads its model. All else can change from one stage to the next."""
+
+    identity: tuple[object, ...]
+    room: int
+    """vLLM's longest trial, or the bytes that a pipeline leaves for the lens."""
+
+    def covers(self, other: "Loading") -> bool:
+        """Whether a replica that was loaded in this way can stand in for one loaded in the other."""
+        return self.identity == other.identity and self.room >= other.room
 
 
 class Replica:
@@ -42,7 +67,8 @@ class Replica:
 
     def __init__(self, blueprint: Blueprint, avoided: Collection[str]) -> None:
         """Ask Ray for the room, on any node but the `avoided`."""
-        self._blueprint = blueprint
+        # Not the matrices, which a replica that is kept would hold in the driver's memory long after their stage.
+        self._blueprint, self.loading = replace(blueprint, matrices=None), blueprint.loading
         self._cards = blueprint.placement.devices if blueprint.placement.gpu else 0
         selector = {"bundle_label_selector": [{"ray.io/node-id": f"!in({','.join(avoided)})"}]} if avoided else {}
         self._group = ray.util.placement_group([{"CPU": blueprint.cores, "GPU": self._cards}], **selector)
@@ -90,6 +116,25 @@ class Replica:
             ray.kill(actor)
         ray.util.remove_placement_group(self._group)
         self._actors, self.awaited = [], []
+
+
+def close_replicas(replicas: Collection[Replica]) -> None:
+    """End them all. Those that are idle, or closing already, first get some time to clean up after themselves."""
+    with suppress(ray.exceptions.RayError):
+        try:
+            for replica in replicas:
+                if replica.call not in (None, "close") and not replica.awaited:
+                    replica.send("close")
+            if closing := [call for replica in replicas if replica.call == "close" for call in replica.awaited]:
+                ray.wait(closing, num_returns=len(closing), timeout=30)
+        finally:
+            for replica in replicas:
+                replica.end()
+
+
+def room_is_wanted() -> bool:
+    """Whether any driver on the cluster is waiting for room for a replica."""
+    return any(group["state"] == "PENDING" for group in ray.util.placement_group_table().values())
 
 
 @cache

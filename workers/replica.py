@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import resource
 import sys
 import time
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,7 +22,7 @@ from ..lens.directions import Lens
 from ..schemas.errors import RunError
 from ..schemas.hardware import LINK_ADVICE, Site
 from ..schemas.lens_work import AssessSetup, ExpertSetup, FitSetup
-from ..schemas.trials import LensSetup, Progress, Report, Setup, Unit, VllmSetup
+from ..schemas.trials import GenerateSetup, LensSetup, Progress, Report, Setup, Unit, VllmSetup
 from . import ranks
 from .assessor import Assessor
 from .decoder import Decoder
@@ -49,20 +51,63 @@ class Engine(Protocol):
 
 
 def start_engine(setup: Setup, matrices: Mapping[int, Any] | None, site: Site) -> Engine:
-    """`matrices` are the lens's, as arrays; None is the logit lens."""
-    if isinstance(setup, LensSetup):
-        kind = _LENS_ENGINES[type(setup)]
-        return kind(Decoder(load_model(setup.model, site), setup.model.vocabulary), setup, matrices or {}, site)
-    tokenizer = AutoTokenizer.from_pretrained(setup.model.folder)
-    detokenise = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
-    if isinstance(setup, VllmSetup):
-        return VllmEngine(setup, site.placement, detokenise)
-    lens_bytes = sum(matrix.nbytes for matrix in (matrices or {}).values())
-    decoder = Decoder(load_model(setup.model, site, lens_bytes), setup.model.vocabulary)
-    tensors = None if matrices is None else _on(decoder.device, matrices)
-    vectors = {name: _on(decoder.device, own) for name, own in setup.vectors.items()}
-    lens = Lens(decoder.head, tensors, setup.fold_gain, setup.centre, setup.masked, vectors)
-    return start_hooked(decoder, lens, detokenise, site)
+    """Load the model and start the setup's engine. `matrices` are the lens's, as arrays; None is the logit lens."""
+    return LoadedModel(setup, matrices, site).engine
+
+
+class LoadedModel:
+    """A model on a replica's devices, and the engine that runs on it now."""
+
+    engine: Engine
+
+    def __init__(self, setup: Setup, matrices: Mapping[int, Any] | None, site: Site) -> None:
+        self._source, self._site = setup.model, site
+        if isinstance(setup, VllmSetup):
+            self.engine = VllmEngine(setup, site.placement, self._detokenise)
+        else:
+            self._model = load_model(setup.model, site, lens_bytes(setup, matrices))
+            self._start(setup, matrices)
+
+    def change(self, setup: Setup, matrices: Mapping[int, Any] | None) -> None:
+        """Make the idle engine ready for another stage on the same weights. vLLM takes nothing from its stage."""
+        if isinstance(setup, VllmSetup):
+            return
+        gpu = self._site.placement.gpu
+        # On a card the cache was sized to the memory that the engine's first lens left.
+        fits = not gpu or lens_bytes(setup, matrices) <= self._lens_bytes
+        if isinstance(self.engine, HookedEngine) and isinstance(setup, GenerateSetup) and fits:
+            if gpu:  # There may be no room for both lenses.
+                self.engine.change_lens(Lens(self._decoder.head, None))
+            self.engine.change_lens(self._lens(setup, matrices))
+            return
+        if isinstance(self.engine, HookedEngine):
+            self.engine.close()
+        del self.engine, self._decoder
+        gc.collect()  # The next engine sizes its batch by the memory that is free.
+        self._start(setup, matrices)
+
+    def _start(self, setup: GenerateSetup | LensSetup, matrices: Mapping[int, Any] | None) -> None:
+        """Each engine gets a decoder of its own, since a head keeps tensors that were made without gradients."""
+        self._decoder, self._lens_bytes = Decoder(self._model, self._source.vocabulary), lens_bytes(setup, matrices)
+        if isinstance(setup, LensSetup):
+            self.engine = _LENS_ENGINES[type(setup)](self._decoder, setup, matrices or {}, self._site)
+        else:
+            self.engine = start_hooked(self._decoder, self._lens(setup, matrices), self._detokenise, self._site)
+
+    def _lens(self, setup: GenerateSetup, matrices: Mapping[int, Any] | None) -> Lens:
+        device = self._decoder.device
+        tensors = None if matrices is None else _on(device, matrices)
+        vectors = {name: _on(device, own) for name, own in setup.vectors.items()}
+        return Lens(self._decoder.head, tensors, setup.fold_gain, setup.centre, setup.masked, vectors)
+
+    @cached_property
+    def _detokenise(self) -> Detokenise:
+        return partial(AutoTokenizer.from_pretrained(self._source.folder).decode, clean_up_tokenization_spaces=False)
+
+
+def lens_bytes(setup: Setup, matrices: Mapping[int, Any] | None) -> int:
+    """What the lens takes of a replica's first device. A fit or an assessment keeps its matrices in main memory."""
+    return sum(matrix.nbytes for matrix in matrices.values()) if matrices and isinstance(setup, GenerateSetup) else 0
 
 
 def start_hooked(decoder: Decoder, lens: Lens, detokenise: Detokenise, site: Site) -> HookedEngine:
@@ -78,7 +123,10 @@ def _on(device: torch.device, arrays: Mapping[int, Any]) -> dict[int, torch.Tens
 
 
 class Rank:
-    """The driver calls `fetch`, `join` and `load` once each, on every rank, and then `add` and `work`."""
+    """The driver calls `fetch`, `join` and `load` once each, on every rank, and then `add` and `work`.
+
+    Each later stage that can use the replica begins with `change`.
+    """
 
     def __init__(self, setup: Setup, site: Site) -> None:
         self._setup, self._site = setup, site
@@ -99,8 +147,22 @@ class Rank:
 
     def load(self, matrices: Mapping[int, Any] | None) -> str:
         """Start the engine, and name the hardware."""
+        self._loaded = LoadedModel(self._setup, matrices, self._site)
+        return self._hardware()
+
+    def change(self, setup: Setup, matrices: Mapping[int, Any] | None) -> str:
+        """Make the loaded model ready for another stage, and name the hardware."""
+        self._setup = replace(setup, model=self._setup.model)  # With this node's folder.
+        self._loaded.change(self._setup, matrices)
+        self._forget_peak_memory()
+        return self._hardware()
+
+    @property
+    def _engine(self) -> Engine:
+        return self._loaded.engine
+
+    def _hardware(self) -> str:
         site = self._site
-        self._engine = start_engine(self._setup, matrices, site)
         device = torch.cuda.get_device_name() if site.placement.gpu else f"CPU, {torch.get_num_threads()} threads"
         if site.placement.devices == 1:
             return device
@@ -130,6 +192,16 @@ class Rank:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         warning = self._engine.warning if isinstance(self._engine, HookedEngine) else None
         return Report(Progress({}) if self._site.rank else progress, self._engine.has_room, peak, warning)
+
+    def _forget_peak_memory(self) -> None:
+        """Or a job would report an earlier one's. Of main memory, only Linux can forget it."""
+        if self._site.placement.gpu:
+            for card in range(torch.cuda.device_count()):
+                if torch.cuda.max_memory_allocated(card):  # CUDA refuses for a card that this rank has never used.
+                    torch.cuda.reset_peak_memory_stats(card)
+        else:
+            with suppress(OSError):
+                Path("/proc/self/clear_refs").write_text("5")
 
     def close(self) -> None:
         if isinstance(self._engine, VllmEngine):
