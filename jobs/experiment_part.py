@@ -6,10 +6,10 @@ controls need, then all other cells, and last the readouts beside them.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..prompts.items import Item
-from ..schemas.errors import quote
+from ..schemas.errors import InputError, quote
 from ..schemas.experiment import ExperimentSpec
 from ..schemas.hardware import Footprint
 from ..schemas.records import ModelRecord
@@ -52,6 +52,7 @@ class ExperimentPart(Part[ExperimentSpec]):
         self._asked_about = {".".join(spec.cell(rule.cell)) for rule in spec.filters.values() if rule.cell}
         self._stored: set[Key] = set()
         self._check: AgreementCheck | None = None
+        self._without_vllm = False
         self._drop(self._plan.dropped)
 
     def _make_plan(self) -> None:
@@ -194,8 +195,9 @@ class ExperimentPart(Part[ExperimentSpec]):
             yield Stage(*self._instruments.setup(masks=True), units, calibration.take)
             self._recalibrate(self._calibration | calibration.sizes)
 
-        check, waiting = self._check, self._runnable()
-        yield from self._on("vllm", "trials", waiting, check.probes if check else ())
+        waiting, probes = self._runnable(), self._check.probes if self._check and not self._without_vllm else ()
+        yield from self._on("vllm", "trials", waiting, probes)
+        check = self._check  # Only now: it is planned anew if vLLM did not start.
         texts = self._ledger.stored("generations", "token_ids", items={key.item for key in check.keys}) if check else {}
         replays = check.replays({key: row["token_ids"] for key, row in texts.items()}) if check else ()
         # Where vLLM wrote all the text, one start of the hooked engine both checks and reads it.
@@ -203,6 +205,20 @@ class ExperimentPart(Part[ExperimentSpec]):
             yield from self._on("hooked", "trials", hooked, replays)
         self._apply_filters()
         yield from self._on("hooked", "readouts", self._unread(), () if hooked else replays)
+
+    def do_without_vllm(self) -> bool:
+        if self.spec.engine != "auto":
+            return False
+        stored = {key.cell: cast(Engine, self.record.engines[key.cell]) for key in self._stored}
+        engines = route(self.spec, self._confirmatory, stored, gpu=False)
+        if bound := [trial.key.cell for trial in self._waiting() if engines[trial.key.cell] == "vllm"]:
+            raise InputError(
+                f"The hooked engine can't take over {quote(bound[0])}, whose results go with those that vLLM has "
+                "stored. Submit this again where vLLM starts, or give the job a new name."
+            )
+        self.record.engines, self._without_vllm = dict(engines), True
+        self._plan_the_check()
+        return True
 
     def _runnable(self) -> list[Trial]:
         """Not those of an item whose filter trial has failed: nobody knows whether it is to be dropped."""

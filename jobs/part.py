@@ -65,6 +65,13 @@ class Part(ABC, Generic[SpecOfKind]):
     def stages(self) -> Iterator[Stage]:
         """Each is committed before the next is asked for."""
 
+    def do_without_vllm(self) -> bool:
+        """Have the hooked engine's stages take over from the vLLM stage just handed out, if the spec allows that.
+
+        Raises `InputError` where it is the stored results that don't.
+        """
+        return False
+
     def item_rows(self) -> list[dict[str, Any]]:
         kept = self._kept_items()
         earlier = self.store.read("items", self.spec.name, self.label) if kept else []

@@ -5,27 +5,33 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from functools import cache
-from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..jobs.job import Job
 from ..jobs.part import Part, Stage
 from ..schemas.errors import RunError, quote
 from ..schemas.records import JobRecord
-from ..workers.sizing import cores_each, place
 from .cluster import private_cluster
 from .journal import Journal
-from .progress import ProgressBar
 
-_SAVE_SECONDS = 1
+if TYPE_CHECKING:
+    from .stages import StageRunner
 
 Listener = Callable[[JobRecord], None]
+StartCluster = Callable[[], "StageRunner"]
 
 
 def run(jobs: Iterable[Job[Any, Any]], on_done: Listener | None, on_start: Listener | None = None) -> list[JobRecord]:
-    """In order, on one cluster, which starts only if something is left to run."""
+    """In order, on one cluster, which starts only if something is left to run. The jobs share its replicas."""
     with ExitStack() as stack:
-        start_cluster = cache(lambda: stack.enter_context(private_cluster()))
+
+        @cache
+        def start_cluster() -> "StageRunner":
+            stack.enter_context(private_cluster())
+            from .stages import StageRunner  # It imports Ray, which the cluster must be the first to do.
+
+            return stack.enter_context(closing(StageRunner()))
+
         records = []
         for job in jobs:
             try:
@@ -39,7 +45,7 @@ def run(jobs: Iterable[Job[Any, Any]], on_done: Listener | None, on_start: Liste
         return records
 
 
-def _run_job(job: Job[Any, Any], start_cluster: Callable[[], None], on_start: Listener | None) -> JobRecord:
+def _run_job(job: Job[Any, Any], start_cluster: StartCluster, on_start: Listener | None) -> JobRecord:
     store, name = job.store, job.spec.name
     with store.hold(name):
         record = job.survey()  # Again, now that nobody else can write.
@@ -86,47 +92,6 @@ def _set_aside(record: JobRecord) -> str | None:
     )
 
 
-def _run_stage(
-    part: Part[Any], stage: Stage, record: JobRecord, journal: Journal, start_cluster: Callable[[], None]
-) -> None:
-    began, own, engine = time.monotonic(), part.record, stage.setup.engine
-    start_cluster()
-    # These import Ray, which the cluster must be the first to do.
-    from ..workers.nodes import Nodes
-    from ..workers.placement import Blueprint
-    from .pool import Pool
-
-    nodes = Nodes()
-    placement = place(part.checkpoint.spec, engine, part.footprint(engine), nodes.possible())
-    journal.say(f"loading {part.label} on {placement.describe()}" + (", in vLLM" if engine == "vllm" else ""))
-    cores = cores_each(placement, nodes.possible(), part.spec.replicas)
-    blueprint = Blueprint(stage.setup, stage.matrices, placement, cores)
-    pool = Pool(blueprint, nodes, stage.units, part.spec.replicas, journal.say)
-
-    packages = ["jsvc", "torch", "transformers", "ray"]
-    versions = own.provenance.get("versions", {}) | {package: version(package) for package in packages}
-    hardware: list[str] = []
-    own.provenance |= {"versions": versions, "platform": platform.platform()}
-    own.provenance["replicas"] = own.provenance.get("replicas", {}) | {engine: hardware}
-    zero = saved = 0.0
-    work = sum(unit.work for unit in stage.units)
-    with closing(pool.run()) as stream, ProgressBar(record, work, journal.note) as bar:
-        for news in stream:
-            now = time.monotonic()
-            if news.hardware and not hardware:
-                own.startup_seconds += now - began
-                zero = now - own.seconds
-                bar.begin()
-            hardware += [news.hardware] if news.hardware else []
-            for unit, output in news.finished:
-                stage.commit(unit, output)
-            own.set_aside |= news.set_aside
-            own.tokens += news.tokens
-            own.peak_memory = max(own.peak_memory, news.peak_memory)
-            if hardware:
-                own.seconds = time.monotonic() - zero
-                bar.advance(news.work, news.tokens)
-            if news.finished and now - saved > _SAVE_SECONDS:
-                part.store.save_record(record)
-                saved = time.monotonic()
-            journal.heed_stop()
+def _run_stage(part: Part[Any], stage: Stage, record: JobRecord, journal: Journal, start_cluster: StartCluster) -> None:
+    began = time.monotonic()
+    start_cluster().run(part, stage, record, journal, began)

@@ -21,6 +21,7 @@ class Patience:
         base, size = patience_seconds(), placement.devices * placement.device_bytes
         self.for_a_node = 10 * base
         self._limits = {"fetch": 10 * base + size / _DOWNLOAD, "load": 10 * base + size / _READ, "join": base}
+        self._limits["change"] = self._limits["load"]  # It may have to wait for the last stage's loading.
         self._step: float = base
         self._linked = placement.devices > 1
 
@@ -34,6 +35,6 @@ class Patience:
         if call not in self._limits:
             self._step *= 2  # It may only have been slow.
             return TimeoutError(f"it did not answer for {limit:.0f} s")
-        doing = {"fetch": "getting the model", "join": "checking the copies between its devices", "load": "loading"}
+        doing = {"fetch": "getting the model", "join": "checking the copies between its devices"}
         advice = LINK_ADVICE if self._linked and call != "fetch" else "If it is only slow, raise JSVC_PATIENCE."
-        return TimeoutError(f"it was still {doing[str(call)]} after {limit:.0f} s. {advice}")
+        return TimeoutError(f"it was still {doing.get(str(call), 'loading')} after {limit:.0f} s. {advice}")

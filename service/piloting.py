@@ -49,12 +49,16 @@ def estimate(plan: Plan, nodes: Sequence[Node], count: int) -> list[dict[str, An
         except RunError as error:
             raise RunError(f"the pilot of {count} items failed: {error}") from None
     estimates = []
+    unspent: dict[str, float] = {}  # By model: start-up that the pilot paid in a job which has nothing left to run.
     for job, record in zip(jobs, records, strict=True):
         seconds = 0.0
         for part, tried, timed in zip(job.parts, small.jobs[record.job].parts, record.models, strict=True):
+            startup = max(timed.startup_seconds, unspent.pop(part.checkpoint.spec.id, 0.0))
             if own := [stage for stage in stages[record.job] if stage["model"] == part.label]:
                 shares = sum(stage["trials"] / max(stage["replicas"], 1) for stage in own)
-                seconds += timed.startup_seconds + timed.seconds * shares / max(tried.trial_count, 1)
+                seconds += startup + timed.seconds * shares / max(tried.trial_count, 1)
+            else:
+                unspent[part.checkpoint.spec.id] = startup
         left = sum(stage["trials"] for stage in stages[record.job])
         estimates.append({"job": record.job, "pilot_trials": record.trials, "trials": left, "seconds": seconds})
     return estimates

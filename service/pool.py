@@ -6,7 +6,6 @@ frozen, and it knows which units were lost.
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,9 +15,10 @@ from ..schemas.errors import InputError, RunError, first_line
 from ..schemas.trials import Report, Unit
 from ..workers.memory import BatchTooLarge
 from ..workers.nodes import Nodes
-from ..workers.placement import Blueprint, Replica
+from ..workers.placement import Blueprint, Replica, close_replicas
 from ..workers.sizing import capacity, fits
 from .backlog import Backlog
+from .idle import IdleReplicas
 from .patience import Patience
 
 _TICK_SECONDS = 0.25
@@ -55,9 +55,16 @@ class _Load:
 
 class Pool:
     def __init__(
-        self, blueprint: Blueprint, nodes: Nodes, units: Sequence[Unit], most: int | None, say: Callable[[str], None]
+        self,
+        blueprint: Blueprint,
+        nodes: Nodes,
+        units: Sequence[Unit],
+        most: int | None,
+        say: Callable[[str], None],
+        idle: IdleReplicas | None = None,
     ) -> None:
-        self._blueprint, self._nodes, self._most, self._say = blueprint, nodes, most, say
+        """With `idle`, it takes its replicas from there before it starts any, and leaves them there when done."""
+        self._blueprint, self._nodes, self._most, self._say, self._idle = blueprint, nodes, most, say, idle
         self._backlog, self._patience = Backlog(units), Patience(blueprint.placement)
         self._lens = ray.put(blueprint.matrices)
         self._asked: list[Replica] = []
@@ -66,6 +73,10 @@ class Pool:
         self._warned: set[str] = set()
         self._failures = self._halvings = self._widest = 0
         self._idle_since, self._told_of_wait = time.monotonic(), False
+        self._last_failed_call: str | None = None
+        self._has_loaded = False
+        self.could_not_load = False
+        """Whether `run` failed because no replica passed its checks and loaded, though the model's files were there."""
 
     def run(self) -> Generator[News, None, None]:
         """Until every unit is finished or set aside. Each replica has its next call before its news is handed on."""
@@ -77,8 +88,10 @@ class Pool:
                     ticked = time.monotonic()
                     yield News()  # So that the driver can be stopped while no replica has anything to say.
                 yield from self._listen()
+            for replica in [each for each in self._placed if each.call in ("load", "change")]:
+                self._keep(replica)  # Too late for this stage, but it may be in time for the next.
         finally:
-            self._close()
+            close_replicas([*self._asked, *self._placed])
 
     def _adjust(self) -> None:
         plan, nodes = self._blueprint, self._nodes.present()
@@ -87,6 +100,11 @@ class Pool:
         room = capacity(plan.placement, plan.cores, usable) + (_SPARE_IF_PROMISED if self._nodes.promised else _SPARE)
         busy = sum(bool(load.units) for load in self._placed.values())
         wanted = min(self._most or room, room, busy + len(self._backlog))
+        if self._idle:
+            self._idle.end_unfit(plan.loading, [node.id for node in usable])
+            for replica in self._idle.take(wanted - len(self._placed)):
+                self._placed[replica] = _Load()
+                replica.send("change", plan.setup, self._lens)
         while self._asked and len(self._asked) + len(self._placed) > wanted:
             self._asked.pop().end()
         avoided = [node.id for node in nodes if node not in usable]
@@ -103,6 +121,7 @@ class Pool:
 
         if barred and not usable and not self._placed:
             error = self._failed_starts[barred[-1]][-1]
+            self.could_not_load = not self._has_loaded and self._last_failed_call != "fetch"
             raise error if _is_ours(error) else RunError(f"no replica could start: {error}")
         self._bound_the_wait(bool(usable))
 
@@ -147,7 +166,8 @@ class Pool:
                 replica.send("join", answers)
             case "join":
                 replica.send("load", self._lens)
-            case "load":
+            case "load" | "change":
+                self._has_loaded = True
                 self._failed_starts.pop(replica.node, None)
                 self._feed(replica, has_room=True)
                 return News(hardware=answers[0])
@@ -183,8 +203,20 @@ class Pool:
         if wants and (unit := self._backlog.take(held.values())):
             held[unit.name] = unit
             replica.send("add", unit)
-        else:
-            replica.send("work" if held else "close")  # Its cards go to the next job as soon as it is idle.
+        elif held:
+            replica.send("work")
+        elif not self._keep(replica):
+            replica.send("close")  # Its cards go to the next job as soon as it is idle.
+
+    def _keep(self, replica: Replica) -> bool:
+        """Leave it for a later stage, unless it runs on a batch that was halved for this one."""
+        if not self._idle or self._placed[replica].halvings:
+            return False
+        while self._asked:  # No unit waits, and an idle replica would be ended to make room for these.
+            self._asked.pop().end()
+        del self._placed[replica]
+        self._idle.keep(replica)
+        return True
 
     def _drop(self, replica: Replica) -> _Load:
         replica.end()
@@ -195,7 +227,11 @@ class Pool:
         units, lost = list(load.units.values()), News(work=-load.work)
         if replica.call == "close":
             return lost
+        if replica.call == "change":  # Neither the node nor a unit is to blame, and a new replica may well start.
+            self._say(f"a replica on {self._nodes.name_of(replica.node)} can't be used again, and is replaced: {error}")
+            return lost
         if replica.call in ("fetch", "join", "load"):
+            self._last_failed_call = replica.call
             self._failed_starts.setdefault(replica.node, []).append(error)
             if not _is_ours(error) or len(self._nodes.present()) > 1:
                 self._say(f"a replica did not start on {self._nodes.name_of(replica.node)}: {error}")
@@ -214,16 +250,6 @@ class Pool:
         if given_up := self._backlog.blame(units):
             return News(set_aside={given_up.items[0]: f"its replica fails: {error}"}, work=given_up.work - load.work)
         return lost
-
-    def _close(self) -> None:
-        closing = [call for replica in self._placed if replica.call == "close" for call in replica.awaited]
-        with suppress(ray.exceptions.RayError):
-            try:
-                if closing:
-                    ray.wait(closing, num_returns=len(closing), timeout=30)
-            finally:
-                for replica in (*self._asked, *self._placed):
-                    replica.end()
 
 
 def _is_ours(error: Exception) -> bool:

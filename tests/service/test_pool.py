@@ -1,13 +1,14 @@
 """The pool on four nodes that each declare two A6000s, with an engine that only waits."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 import tiny
 import transformers
 import waiting
-from clusters import loopback_cluster
+from clusters import loopback_cluster, wait_for
 from studies import changed, study
 
 from jsvc.schemas.errors import RunError
@@ -34,13 +35,13 @@ def cluster():
         yield cluster
 
 
-def pool(placement, units, fault="none", most=None, said=None):
+def pool(placement, units, fault="none", most=None, said=None, idle=None):
     from jsvc.service.pool import Pool
     from jsvc.workers.nodes import Nodes
     from jsvc.workers.placement import Blueprint
 
     blueprint = Blueprint(waiting.setup(fault), None, placement, placement.devices, waiting.WaitingRank)
-    return closing(Pool(blueprint, Nodes(), units, most, ([] if said is None else said).append).run())
+    return closing(Pool(blueprint, Nodes(), units, most, ([] if said is None else said).append, idle).run())
 
 
 def outcome(running):
@@ -73,6 +74,36 @@ def test_two_jobs_that_each_want_every_card_both_finish():
     with ThreadPoolExecutor() as threads:
         runs = [threads.submit(outcome, pool(each, waiting.units(range(60), 2))) for each in (PAIR, CARD)]
     assert [len(run.result()[0]) for run in runs] == [60, 60]
+
+
+def test_idle_replicas_serve_the_next_stage_or_make_room_for_it_and_a_dead_one_is_replaced():
+    from jsvc.service.idle import IdleReplicas
+
+    def processes():
+        return {each for each in psutil.Process().children(recursive=True) if is_rank(each)}
+
+    def stage(placement, items, **options):
+        done, aside = outcome(pool(placement, waiting.units(items), idle=idle, **options))
+        assert len(done) == len(items) and not aside
+        return processes()
+
+    wait_for(lambda: not processes())
+    with closing(IdleReplicas()) as idle:
+        (first,) = stage(CARD, "ab", most=1)
+        assert stage(CARD, "cd", most=1) == {first}
+        first.kill()
+        (second,) = stage(CARD, "ef", most=1, said=(said := []))
+        assert second != first and "can't be used again" in said[0]
+        stage(PAIR, ["large"])
+        wait_for(lambda: not processes(), seconds=60)  # One was of no use to a pair, and the pair's batch was halved.
+        assert stage(PAIR, "gh", most=1)
+    wait_for(lambda: not processes(), seconds=60)
+
+
+def is_rank(process):
+    with suppress(psutil.NoSuchProcess):
+        return "ray::WaitingRank" in " ".join(process.cmdline())
+    return False
 
 
 def test_an_item_that_kills_its_replica_is_set_aside_and_the_rest_of_its_unit_finishes():
