@@ -72,13 +72,11 @@ class LoadedModel:
         """Make the idle engine ready for another stage on the same weights. vLLM takes nothing from its stage."""
         if isinstance(setup, VllmSetup):
             return
-        gpu = self._site.placement.gpu
-        # On a card the cache was sized to the memory that the engine's first lens left.
-        fits = not gpu or lens_bytes(setup, matrices) <= self._lens_bytes
-        if isinstance(self.engine, HookedEngine) and isinstance(setup, GenerateSetup) and fits:
-            if gpu:  # There may be no room for both lenses.
+        if isinstance(self.engine, HookedEngine) and isinstance(setup, GenerateSetup) and self._suits(setup, matrices):
+            if self._site.placement.gpu:  # There may be no room for both lenses.
                 self.engine.change_lens(Lens(self._decoder.head, None))
             self.engine.change_lens(self._lens(setup, matrices))
+            self.engine.limits = self._first_limits  # The last stage may have halved them.
             return
         if isinstance(self.engine, HookedEngine):
             self.engine.close()
@@ -86,13 +84,23 @@ class LoadedModel:
         gc.collect()  # The next engine sizes its batch by the memory that is free.
         self._start(setup, matrices)
 
+    def _suits(self, setup: GenerateSetup, matrices: Mapping[int, Any] | None) -> bool:
+        """Whether the hooked engine can take this lens, or must start again.
+
+        On a card its first lens decided how much memory the cache has, and whether captured edits were checked.
+        """
+        unchecked = _has_layers(matrices) and not self._had_layers
+        return not self._site.placement.gpu or (lens_bytes(setup, matrices) <= self._lens_bytes and not unchecked)
+
     def _start(self, setup: GenerateSetup | LensSetup, matrices: Mapping[int, Any] | None) -> None:
         """Each engine gets a decoder of its own, since a head keeps tensors that were made without gradients."""
-        self._decoder, self._lens_bytes = Decoder(self._model, self._source.vocabulary), lens_bytes(setup, matrices)
+        self._decoder = Decoder(self._model, self._source.vocabulary)
         if isinstance(setup, LensSetup):
             self.engine = _LENS_ENGINES[type(setup)](self._decoder, setup, matrices or {}, self._site)
         else:
-            self.engine = start_hooked(self._decoder, self._lens(setup, matrices), self._detokenise, self._site)
+            engine = start_hooked(self._decoder, self._lens(setup, matrices), self._detokenise, self._site)
+            self.engine, self._first_limits = engine, engine.limits
+            self._lens_bytes, self._had_layers = lens_bytes(setup, matrices), _has_layers(matrices)
 
     def _lens(self, setup: GenerateSetup, matrices: Mapping[int, Any] | None) -> Lens:
         device = self._decoder.device
@@ -103,6 +111,11 @@ class LoadedModel:
     @cached_property
     def _detokenise(self) -> Detokenise:
         return partial(AutoTokenizer.from_pretrained(self._source.folder).decode, clean_up_tokenization_spaces=False)
+
+
+def _has_layers(matrices: Mapping[int, Any] | None) -> bool:
+    """The logit lens has every layer, and a stage that uses no lens gets none."""
+    return matrices is None or len(matrices) > 0
 
 
 def lens_bytes(setup: Setup, matrices: Mapping[int, Any] | None) -> int:

@@ -54,6 +54,21 @@ def test_another_lens_leaves_no_trace_of_the_last(model_folder, tmp_path):
         assert texts(rank) == own
 
 
+def test_a_batch_that_was_halved_for_one_stage_is_whole_in_the_next(model_folder):
+    rank = loaded(setup := setup_for(model_folder("llama")), arrays(0))
+    whole, faults = rank._engine.limits, [torch.OutOfMemoryError()]
+
+    def run_out_once(*_):
+        if faults:
+            raise faults.pop()
+
+    rank._engine._decoder.blocks[0].register_forward_hook(run_out_once)
+    run(rank, [trial(prompt(length)) for length in (3, 4)])
+    assert rank._engine.limits.step_tokens < whole.step_tokens
+    rank.change(setup, arrays(1))
+    assert rank._engine.limits == whole
+
+
 @pytest.mark.parametrize("family", ["wide", "qwen3.5", "gemma4"])
 def test_one_model_writes_then_fits_then_writes_again(family, model_folder, tmp_path):
     if family == "wide":  # Enough weights in a layer for the engine to pack them.
