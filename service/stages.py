@@ -33,7 +33,7 @@ Failure = InputError | RunError
 class StageRunner:
     def __init__(self) -> None:
         self._survey_nodes()
-        self._failures: list[tuple[Loading, Failure]] = []
+        self._failures: list[tuple[type, Loading, Failure]] = []
         self._idle = IdleReplicas()
 
     def close(self) -> None:
@@ -76,8 +76,8 @@ class StageRunner:
         """Run the stage with this placement, or return why no replica loads in that way, now or earlier."""
         cores = cores_each(placement, self._nodes.possible(), part.spec.replicas)
         blueprint = Blueprint(stage.setup, stage.matrices, placement, cores, revision=part.checkpoint.revision)
-        for loading, failure in self._failures:
-            if blueprint.loading.covers(loading):
+        for kind, loading, failure in self._failures:  # Each kind of stage has checks of its own.
+            if kind is type(stage.setup) and blueprint.loading.covers(loading):
                 return failure
         verb = "reusing" if self._idle.holds(blueprint.loading) else "loading"
         journal.say(f"{verb} {part.label} on {placement.describe()}{_in(stage.setup.engine)}")
@@ -89,7 +89,7 @@ class StageRunner:
         except (InputError, RunError) as error:
             if not pool.could_not_load:
                 raise
-            self._failures.append((blueprint.loading, error.with_traceback(None)))
+            self._failures.append((type(stage.setup), blueprint.loading, error.with_traceback(None)))
             return error
         return None
 

@@ -39,9 +39,9 @@ def test_a_files_jobs_share_one_replica_which_works_on_while_a_commit_waits(fini
 
     worked_through, commit, keep = threading.Event(), Store.commit, Pool._keep
 
-    def once_all_units_have_run(*arguments):
-        assert worked_through.wait(120)
-        commit(*arguments)
+    def once_all_units_have_run(store, table, *arguments):
+        assert table != "generations" or worked_through.wait(120)
+        commit(store, table, *arguments)
 
     monkeypatch.setattr(Store, "commit", once_all_units_have_run)
     monkeypatch.setattr(Pool, "_keep", lambda *arguments: worked_through.set() or keep(*arguments))
@@ -83,6 +83,20 @@ def test_a_kept_replica_ends_for_another_model_for_another_driver_and_on_ctrl_c(
         submit([qwen, small, small | {"name": "last"}], tmp_path / "results", on_done=on_done)
     assert len(set(seen)) == 3 and rows_of("last", tmp_path / "results") == plain_rows(tmp_path / "nested", COLUMNS)
     wait_for(lambda: not ranks(), seconds=60)
+
+
+@pytest.mark.slow
+def test_a_pair_of_ranks_writes_then_fits_then_writes_with_another_lens(finished, tmp_path):
+    pair, seen = changed(finished.spec, {"model.devices": 2}), []
+    other = changed(pair, {"name": "other", "lens": "logit", "items.limit": 2})
+    fit = {"name": "fit", "kind": "fit", "model": pair["model"], "layers": "2-3"}
+    fit |= {"items": {"bundled": "passages", "limit": 1}, "max_tokens": 24}
+    wait_for(lambda: not ranks())
+    submit([other, fit, other | {"name": "again"}, pair], tmp_path, on_done=lambda _: seen.append(set(ranks())))
+
+    assert len(seen[0]) == 2 and seen == [seen[0]] * 4
+    assert rows_of("again", tmp_path) == rows_of("other", tmp_path)
+    assert rows_of("study", tmp_path) == plain_rows(finished.store, COLUMNS)
 
 
 @pytest.fixture
