@@ -21,10 +21,10 @@ from ..schemas.records import JobRecord, ModelRecord
 from ..schemas.trials import Engine, Key, Unit, digest
 from ..storage.store import Store
 from .checkpoint import Checkpoint
-from .known_models import KnownModels
 from .fit import FitJob
 from .footprint import assess_footprint
 from .job import Job
+from .known_models import KnownModels
 from .lenses import PlannedLens
 from .part import Part, Stage
 from .passages import tokenise_passages

@@ -11,10 +11,10 @@ from ..schemas.experiment import ExperimentSpec, GenerateSpec, ScoreSpec
 from ..schemas.records import JobRecord
 from ..storage.store import Store
 from .checkpoint import Checkpoint
-from .known_models import KnownModels
 from .conclusions import conclude
 from .experiment_part import ExperimentPart
 from .job import Job
+from .known_models import KnownModels
 from .registration import Registrable
 
 

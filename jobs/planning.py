@@ -12,10 +12,10 @@ from ..schemas.probe import ProbeSpec
 from ..schemas.spec import Spec
 from ..storage.store import Store
 from .assess import AssessJob
-from .known_models import KnownModels
 from .experiment import ExperimentJob
 from .fit import FitJob
 from .job import Job
+from .known_models import KnownModels
 from .probe import ProbeJob
 
 

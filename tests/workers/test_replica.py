@@ -16,7 +16,7 @@ from jsvc.schemas.trials import Unit
 from jsvc.workers.replica import Rank
 
 # With a common start, which an engine keeps between units.
-TRIALS = [trial(prompt(12) + (n,), ablation(), new=3) for n in range(3)]
+TRIALS = [trial((*prompt(12), n), ablation(), new=3) for n in range(3)]
 READING = replace(trial(prompt(5), new=0), readout=Readout((1, 4), EVERYWHERE, 3, True, 2, ((1, 40),)))
 
 
