@@ -109,6 +109,6 @@ def pack_linears(module: nn.Module) -> None:
 def unpack_linears(module: nn.Module) -> None:
     for name in [name for name, each in module.named_modules() if isinstance(each, PackedLinear)]:
         own: Any = module.get_submodule(name)
-        linear = nn.Linear(*own.weight.shape[::-1], device="meta")
+        linear = nn.Linear(own.weight.shape[1], own.weight.shape[0], device="meta")
         linear.weight, linear.bias = nn.Parameter(own.weight.to_dense(), requires_grad=False), own.bias
         module.set_submodule(name, linear)

@@ -4,6 +4,7 @@ Like a graph, the tape replays without Python, into the tensors that it recorded
 """
 
 import torch
+from torch.distributed._functional_collectives import wait_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -18,6 +19,8 @@ class Tape(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if any(kind is not torch.Tensor for kind in types):  # Such as a sharded one, which calls again with plain ones.
+            return NotImplemented
         if operation.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
             with self:
                 return operation.decompose(*args, **kwargs)
@@ -44,12 +47,12 @@ def capture(compute):
 
     def replay():
         for operation, args, kwargs, result in tape.calls:
-            if operation.namespace == "c10d":  # A collective works in place.
+            if operation.namespace == "c10d":  # These collectives work in place.
                 tree_leaves(operation(*args, **kwargs))[-1].wait()
-            elif not operation.is_view:
+            elif not operation.is_view and "wrap_tensor" not in str(operation):
                 for old, new in zip(tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True):
                     if torch.is_tensor(old) and old is not new:
-                        old.copy_(new)
+                        old.copy_(wait_tensor(new) if operation.namespace == "_c10d_functional" else new)
         return outputs
 
     return replay

@@ -71,11 +71,11 @@ def _sample(entry: Entry) -> Callable[[type[Segment]], Callable[[], Tensor]]:
     prompts = Prefill(cache, 0, [0] * len(_LENGTHS), _LENGTHS, uploads)
     for name, new in zip(("keys", "values"), new_tokens(max(_LENGTHS))[1:], strict=True):
         prompts.remember(0, name, new, entry.window)
-    token = new_tokens(1)
+    query, key, value = new_tokens(1)
 
     def attend(kernel: type[Segment]) -> Callable[[], Tensor]:
         segment = kernel(cache, 0, _LENGTHS, 1, uploads)
         cache.flush()
-        return partial(segment.attend, 0, entry.window, *token, width**-0.5)
+        return partial(segment.attend, 0, entry.window, query, key, value, width**-0.5)
 
     return attend

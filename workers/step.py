@@ -52,7 +52,7 @@ class Outcomes:
     edits_applied: Integers
 
     def __getitem__(self, row: Row) -> Outcome:
-        columns = self.tokens, self.finite, self.share_sums, self.edits_applied
+        columns: list[Any] = [self.tokens, self.finite, self.share_sums, self.edits_applied]
         return Outcome(*(column.item(self.numbers[row]) for column in columns))
 
 
@@ -134,8 +134,8 @@ class Step:
 
         ends: tuple[dict[Active, int], ...] = {}, {}
         for stream, count in counts.items():
-            for active, run in stream.own_runs if count == stream.unread else ():
-                ends[run > 0][active] = self.rows[stream][run].offset + count - 1
+            for active, own in stream.own_runs if count == stream.unread else ():
+                ends[own > 0][active] = self.rows[stream][own].offset + count - 1
         self._halves = [
             _Half(passes[0], ends[0], [each for each in asked if not each.row.parent], *self._guards(asked))
         ]
