@@ -34,7 +34,7 @@ class JobSpec(Section):
     unit_size: Positive | None = None
     """Items in a unit, which is the grain of commit and retry. Default: chosen."""
     engine: Literal["auto", "hooked", "vllm"] = "auto"
-    """`auto` gives clean text to vLLM where it is installed and has a GPU. `vllm` insists on it."""
+    """`auto` gives clean text to vLLM where it is installed, has a GPU and starts. `vllm` insists on it."""
 
     @property
     def chosen_models(self) -> list[ModelSpec]:

@@ -63,7 +63,7 @@ class ModelSpec(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is bfloat16 on a GPU and float32 on a CPU."""
     parallel: Literal["auto", "tensor", "pipeline"] = "auto"
-    """How a replica is split among cards. `auto` takes the fewest that hold it."""
+    """How a replica is split among cards. `auto` takes the fewest that hold it, and a pipeline if ranks fail."""
     devices: Annotated[int, Field(strict=True, ge=1, le=64)] | None = None
     """Cards, or CPU ranks, for one replica."""
     lens: Annotated[LensSpec, shorthand("source")] | None = None
