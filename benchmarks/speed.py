@@ -1,6 +1,7 @@
 """Generation on SmolLM2-135M in float32: `jsvc submit` and its rivals in turn, on GSM8K's questions."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -44,7 +45,8 @@ ENVIRONMENTS = {"nnsight": ".venv-rivals", "transformer_lens": ".venv-rivals", "
 ABLATED = {"ablated": {"edit": "ablate_top", "k": 10, "guard": 10, "layers": "medium"}}
 FIVE_ARMS = {"clean": {}, **ABLATED, "control": {"edit": "matched_random", "of": "ablated", "seeds": 3}}
 TEMPLATE = "{question}\nSolve step by step and put the result in \\boxed{}."
-PARTS = ("ablation", "arms", "clean", "service", "growth", "processors", "limit", "host", "jobs")
+TEXTS = "SELECT prompt_ids, token_ids FROM generations WHERE condition <> 'control' ORDER BY item::INT, condition"
+PARTS = ("ablation", "avx2", "arms", "clean", "limit", "host", "jobs", "service", "growth")
 
 
 class Bench:
@@ -70,9 +72,10 @@ class Bench:
             "engine": "hooked",
         }
 
-    def _compare(self, title: str, conditions: dict[str, Any], new: int, rivals: list[str]) -> Submitted:
-        sql = "SELECT prompt_ids, token_ids FROM generations WHERE condition <> 'control' ORDER BY item::INT, condition"
-        ours = submit(self._spec(conditions, 48, new), sql)
+    def _compare(
+        self, title: str, conditions: dict[str, Any], new: int, rivals: list[str], caps: dict[str, str]
+    ) -> Submitted:
+        ours = submit(self._spec(conditions, 48, new), TEXTS, caps)
         rate, arms = self.note(f"{title}: jsvc, tokens/s", ours.tokens / ours.seconds), [*conditions]
         arms = sorted(arms) + ["control"] * 2 * ("control" in arms)
         lens, layers = read_lens(Path(self._lens)), ours.provenance["layers"].get("ablated", [])
@@ -83,7 +86,7 @@ class Bench:
             if name == "plain":  # It takes one item at a time, so those of middling length stand for all.
                 first = (len(rows) - self._plain_items) // 2
                 rows = sorted(rows, key=lambda row: len(row["prompt_ids"]))[first : first + self._plain_items]
-            if theirs := _rival(name, work | {"prompts": [row["prompt_ids"] for row in rows]}):
+            if theirs := _rival(name, work | {"prompts": [row["prompt_ids"] for row in rows]}, caps):
                 own = self.note(f"{title}: {name}, tokens/s", sum(map(len, theirs["texts"])) / theirs["seconds"])
                 self.note(f"{title}: jsvc over {name}", rate / own)
                 same = [row["token_ids"] == text for row, text in zip(rows, theirs["texts"][:: len(arms)], strict=True)]
@@ -91,16 +94,32 @@ class Bench:
         return ours
 
     def ablation(self) -> None:
-        ours = self._compare("ablation", ABLATED, 96, ["plain", "nnsight", "transformer_lens"])
-        self.note("ablation: share of the float32 product limit", _ablation_rate(ours) / self.rate)
-        self.note("ablation: start-up, s", ours.startup_seconds)
-        self.note("ablation: replica's peak, GB", ours.peak_memory / 1e9)
+        self._ablate("ablation", ["plain", "nnsight", "transformer_lens"], {})
+
+    def avx2(self) -> None:
+        self._ablate("under AVX2", ["plain"], AVX2)
+
+    def _ablate(self, title: str, rivals: list[str], caps: dict[str, str]) -> None:
+        """Also against the first release, and against the best product before, between and after the two."""
+        rates = [_product_rate(caps)]
+        first = submit(self._spec(ABLATED, 48, 96), TEXTS, caps | first_release())
+        rates.append(_product_rate(caps))
+        ours = self._compare(title, ABLATED, 96, rivals, caps)
+        limit = max(*rates, _product_rate(caps))
+        self.note(f"{title}: float32 product, GFLOP/s", limit / 1e9)
+        self.note(f"{title}: share of that product's rate", _ablation_rate(ours) / limit)
+        self.note(f"{title}: the first release's share", _ablation_rate(first) / limit)
+        self.note(f"{title}: jsvc over its first release", _ablation_rate(ours) / _ablation_rate(first))
+        same = statistics.mean(now == then for now, then in zip(ours.rows, first.rows, strict=True))
+        self.note(f"{title}: share of the first release's texts that are the same", same)
+        self.note(f"{title}: start-up, s", ours.startup_seconds)
+        self.note(f"{title}: replica's peak, GB", ours.peak_memory / 1e9)
 
     def arms(self) -> None:
-        self._compare("five arms", FIVE_ARMS, 8, ["plain"])
+        self._compare("five arms", FIVE_ARMS, 8, ["plain"], {})
 
     def clean(self) -> None:
-        self._compare("clean", {"clean": {}}, 96, ["batched_generate", "vllm"])
+        self._compare("clean", {"clean": {}}, 96, ["batched_generate", "vllm"], {})
 
     def service(self) -> None:
         spec = self._spec(ABLATED, 500, 8)
@@ -113,22 +132,6 @@ class Bench:
         self.note("1,000 items: time over that of 100", many.seconds / few.seconds)
         self.note("1,000 items: peak memory over that of 100", many.peak_memory / few.peak_memory)
         self.note("1,000 items: replica's peak, GB", many.peak_memory / 1e9)
-
-    def processors(self) -> None:
-        """The ablation as it runs here and held to AVX2, each beside the first release."""
-        spec, sql = self._spec(ABLATED, 48, 96), "SELECT prompt_ids, token_ids FROM generations ORDER BY item"
-        for title, caps in (("AVX2", AVX2), ("no caps", {})):
-            rates, runs = [_product_rate(caps)], []
-            for variables in (caps, caps | first_release()):
-                runs.append(submit(spec, sql, variables))
-                rates.append(_product_rate(caps))
-            limit, (ours, first) = self.note(f"{title}: float32 product, GFLOP/s", max(rates) / 1e9) * 1e9, runs
-            self.note(f"{title}: jsvc, tokens/s", ours.tokens / ours.seconds)
-            self.note(f"{title}: share of the float32 product limit", _ablation_rate(ours) / limit)
-            self.note(f"{title}: the first release's share", _ablation_rate(first) / limit)
-            self.note(f"{title}: speed over the first release's", _ablation_rate(ours) / _ablation_rate(first))
-            same = statistics.mean(a == b for a, b in zip(ours.rows, first.rows, strict=True))
-            self.note(f"{title}: share of texts that are the first release's", same)
 
     def limit(self) -> None:
         """Replies that stop after a few tokens, under a limit that is far too generous and under a close one."""
@@ -166,14 +169,15 @@ def _product_rate(variables: dict[str, str]) -> float:
     return float(output_of([sys.executable, HERE / "measuring.py"], variables))
 
 
-def _rival(name: str, work: dict[str, Any]) -> dict[str, Any] | None:
+def _rival(name: str, work: dict[str, Any], caps: dict[str, str]) -> dict[str, Any] | None:
     python = HERE.parent / ENVIRONMENTS[name] / "bin/python" if name in ENVIRONMENTS else Path(sys.executable)
     if not python.exists():
         print(f"{name} is left out: there is no {python}.")
         return None
     with tempfile.NamedTemporaryFile() as file:
         torch.save(work, file.name)
-        done = subprocess.run([python, HERE / "rivals.py", name, file.name], capture_output=True, text=True)
+        command = [python, HERE / "rivals.py", name, file.name]
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | caps)
     if done.returncode:
         print(f"{name} failed: {done.stderr.strip().splitlines()[-1:]}")
         return None
@@ -209,7 +213,7 @@ def main(parts: tuple[str, ...], questions: str | None, lens: str | None, repeat
         getattr(bench, part)()
     print(describe_machine(bench.rate))
     for name, values in bench.figures.items():
-        print(f"{name:<62}{statistics.median(values):>9.4g}   ({min(values):.4g} to {max(values):.4g})")
+        print(f"{name:<70}{statistics.median(values):>9.4g}   ({min(values):.4g} to {max(values):.4g})")
 
 
 if __name__ == "__main__":

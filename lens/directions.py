@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from .head import Head
-from .products import product
+from .products import product, suits_onednn
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -48,6 +49,13 @@ class Lens:
 
     def directions(self, layer: int, ids: Int[Tensor, "rows k"]) -> Float[Tensor, "rows k d"]:
         """An id of -1 is padding, and has the direction zero."""
+        if self.matrices is not None and suits_onednn(self.matrices[layer]):
+            # Rows select the same tokens again and again. A card would have to wait to learn how many there are.
+            distinct, places = ids.unique(return_inverse=True)
+            return functional.embedding(places, self._directions(layer, distinct))
+        return self._directions(layer, ids)
+
+    def _directions(self, layer: int, ids: Int[Tensor, "*ids"]) -> Float[Tensor, "*ids d"]:
         rows = self.head.weight[ids].float()
         if self.centre:
             rows = rows - self.head.mean_row

@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 FEWEST_WEIGHTS = 1 << 16
 LARGEST_SIGNED = 63
 """In `integer_product`. AVX2 adds pairs of products in 16 bits, which larger factors would overflow."""
-# The product that is timed: a decode step's rows, and a matrix too large for a core's own cache.
-_ROWS, _TOKENS, _WIDTH = 48, 4096, 512
+# The product that is timed: a decode step's rows, and a matrix too large for the processor's cache.
+_ROWS, _TOKENS, _WIDTH = 48, 16_384, 512
+# Below this many weights the start of a product counts too, so that matrix is timed in pieces.
+_LARGE, _PIECES = 1 << 22, 32
 # The share of float32's time within which integers leave enough for the screen's other work.
 _INTEGERS_LEAD = 0.75
 
@@ -33,7 +35,7 @@ def suits_onednn(weight: Tensor) -> bool:
 
 
 def takes_onednn(weight: Tensor) -> bool:
-    return suits_onednn(weight) and _onednn_is_quicker()
+    return suits_onednn(weight) and _onednn_is_quicker(1 if weight.numel() >= _LARGE else _PIECES)
 
 
 def product(rows: Float[Tensor, "... d"], weight: Float[Tensor, "n d"], bias: Tensor | None = None) -> Tensor:
@@ -67,9 +69,15 @@ def integer_product(
 
 
 @cache
-def _onednn_is_quicker() -> bool:
-    rows, weight = torch.ones(_ROWS, _WIDTH), torch.ones(_TOKENS, _WIDTH)
-    return quickest({True: partial(product, rows, packed(weight)), False: partial(functional.linear, rows, weight)})
+def _onednn_is_quicker(pieces: int) -> bool:
+    rows, plain = torch.ones(_ROWS, _WIDTH), torch.ones(_TOKENS, _WIDTH).chunk(pieces)
+    repacked = list(map(packed, plain))
+    return quickest(
+        {
+            False: lambda: [functional.linear(rows, each) for each in plain],
+            True: lambda: [product(rows, each) for each in repacked],
+        }
+    )
 
 
 @cache
