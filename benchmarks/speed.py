@@ -135,14 +135,19 @@ class Bench:
 
     def limit(self) -> None:
         """Replies that stop after a few tokens, under a limit that is far too generous and under a close one."""
-        rates = []
-        for limit in (4000, 24):
+
+        def run(limit: int, items: dict[str, Any]) -> Submitted:
             short = {"template": "{prompt}", "chat": False, "max_new_tokens": limit, "stop": [".", "\n"]}
-            changes = {"items": {"bundled": "two_hop", "limit": 128}, "formats": {"short": short}}
-            ours = submit(self._spec(ABLATED, 128, limit) | changes | {"grade": {"gold": "{answer}", "by": "text"}})
-            self.note(f"short replies, limit {limit}: tokens", ours.tokens)
-            rates.append(self.note(f"short replies, limit {limit}: tokens/s", ours.tokens / ours.seconds))
-        self.note("short replies: rate under 4,000 over that under 24", rates[0] / rates[1])
+            changes = {"items": {"bundled": "two_hop", **items}, "formats": {"short": short}}
+            spec = self._spec(ABLATED, 0, limit) | changes | {"grade": {"gold": "{answer}", "by": "text"}}
+            return submit(spec, "SELECT item FROM generations WHERE finish_reason = 'stop' ORDER BY item")
+
+        # A few ablated replies loop without end. They are not short, so a first run finds those that are.
+        names = ", ".join("'" + row["item"].replace("'", "''") + "'" for row in run(24, {"limit": 160}).rows[:128])
+        generous, close = (run(limit, {"where": f"name IN ({names})"}) for limit in (4000, 24))
+        assert len(generous.rows) == 128 and generous.tokens == close.tokens
+        self.note("short replies under a limit of 4,000: tokens/s", generous.tokens / generous.seconds)
+        self.note("short replies: rate under 4,000 over that under 24", close.seconds / generous.seconds)
 
     def host(self) -> None:
         ours, first = (
