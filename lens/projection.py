@@ -22,14 +22,14 @@ _DEPENDENT = 1e-5
 
 def orthonormalise(directions: Float[Tensor, "rows k d"]) -> Float[Tensor, "rows k d"]:
     """In order: the first j of the result span what the first j directions span."""
-    basis = torch.zeros_like(directions)
+    basis = torch.empty_like(directions)
     floors = _DEPENDENT * directions.norm(dim=2, keepdim=True)
-    for j in range(directions.shape[1]):
-        rest = directions[:, j]
+    for j, (rest, floor) in enumerate(zip(directions.split(1, dim=1), floors.split(1, dim=1), strict=True)):
+        earlier = basis[:, :j]
         for _ in range(2 if j else 0):
-            rest = rest - project(rest, basis[:, :j])
-        length = rest.norm(dim=1, keepdim=True)
-        basis[:, j] = torch.where(length <= floors[:, j], 0.0, rest / length)
+            rest = torch.baddbmm(rest, torch.bmm(rest, earlier.mT), earlier, alpha=-1)
+        length = rest.norm(dim=2, keepdim=True)
+        basis[:, j : j + 1] = rest / length.masked_fill(length <= floor, torch.inf)
     return basis
 
 

@@ -73,7 +73,7 @@ class Screen:
 
         blocks = best.T.topk(2 * k, sorted=False).indices
         found, places = rough[blocks, :, everyone].max(2)
-        leaders = self._exact(normed, everyone.expand_as(blocks).flatten(), self._tokens[blocks, places].flatten())
+        leaders = self._exact(normed, everyone.repeat_interleave(2 * k), self._tokens[blocks, places].flatten())
         kth = leaders.view_as(found).masked_fill(found.isinf(), -torch.inf).topk(k).values[:, -1]
         least = (kth - normed @ self._mean - 2 * self._rounding * normed.norm(dim=1)) / sizes
         if not least.isfinite().all():

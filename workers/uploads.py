@@ -63,17 +63,20 @@ class StagedUploads(Uploads):
     def __init__(self, buffer: Tensor) -> None:
         super().__init__(buffer.device)
         self._buffer, self._arrays, self._filled = buffer, list[Any](), 0
+        self._views: dict[Hashable, Tensor] = {}  # A plan that runs again mostly asks for the same ones.
         self.fits = True
 
     def integers(self, values: Any) -> Tensor:
-        array = np.array(values, np.int64)
+        array = np.asarray(values, np.int64)
         self.fits &= self._filled + array.size <= len(self._buffer)
         if not self.fits:
             return super().integers(array)
         self.shape.append(array.shape)
         self._arrays.append(array.ravel())
-        self._filled += array.size
-        return self._buffer[self._filled - array.size : self._filled].view(array.shape)
+        first, self._filled = self._filled, self._filled + array.size
+        if (place := (first, array.shape)) not in self._views:
+            self._views[place] = self._buffer[first : self._filled].view(array.shape)
+        return self._views[place]
 
     def size(self, count: int) -> int:
         return next((size for size in _SIZES if size >= count), count + -count % 256)

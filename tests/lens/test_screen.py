@@ -23,9 +23,10 @@ def crowded(seed, closeness):
     return weight, states
 
 
-@given(st.integers(0, 9999), st.sampled_from([1e-4, 1e-3, 1e-2, 1.0]), st.integers(1, 12))
-def test_the_screen_keeps_every_token_of_the_exact_top_k(seed, closeness, k):
+@given(st.integers(0, 9999), st.sampled_from([1e-4, 1e-3, 1e-2, 1.0]), st.integers(1, 12), st.integers(1, 5))
+def test_the_screen_keeps_every_token_of_the_exact_top_k(seed, closeness, k, rows):
     weight, states = crowded(seed, closeness)
+    states = states[:rows]
     exact = states.double() @ weight.double().T
     without = exact.topk(3).indices
     ids, scores = Screen(weight).candidates(states, k, without)

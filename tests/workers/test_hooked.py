@@ -227,6 +227,7 @@ def test_prompts_read_their_common_start_once_unless_an_edit_there_is_the_items_
 def test_a_shared_start_and_packed_weights_give_the_plain_implementations_tokens(family, model_folder, monkeypatch):
     monkeypatch.setattr("jsvc.lens.products.FEWEST_WEIGHTS", 1)
     monkeypatch.setattr("jsvc.lens.products._onednn_is_quicker", lambda pieces: True)
+    monkeypatch.setattr("jsvc.lens.head.gains_from_a_screen", lambda weight: True)
     prompts = [prompt(2 * tiny.WINDOW + 1) + prompt(n) for n in (1, 2, 5)]
     edits = {"clean": None, "ablated": ablation(), "late": ablation((2, 4), ((9, 256),))}
     trials = [trial(ids, edit, name, new=3) for ids in prompts for name, edit in edits.items()]
