@@ -263,5 +263,5 @@ def _cause(error: Exception) -> Exception:
         return ChildProcessError(f"it died, or its node did ({first_line(error)[:200]})")
     if isinstance(error.cause, InputError | RunError | BatchTooLarge):
         return error.cause
-    place = [line.strip() for line in error.traceback_str.splitlines() if line.lstrip().startswith("File ")][-1:]
+    place = [line.strip() for line in str(error).splitlines() if line.lstrip().startswith("File ")][-1:]
     return ChildProcessError(", ".join([f"{type(error.cause).__name__}: {first_line(error.cause)[:300]}", *place]))

@@ -48,6 +48,8 @@ class WaitingRank:
         unit, self.unit = self.unit, None
         if "crash" in unit.items:
             os._exit(1)
+        if "raise" in unit.items:
+            raise RuntimeError("CUDA error: an illegal memory access")
         if "large" in unit.items and self.site.halvings < 2:
             from jsvc.workers.memory import BatchTooLarge
 

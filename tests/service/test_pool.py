@@ -111,6 +111,11 @@ def test_an_item_that_kills_its_replica_is_set_aside_and_the_rest_of_its_unit_fi
     assert [item for item, _ in done] == list("abcd") and list(aside) == ["crash"] and "died" in aside["crash"]
 
 
+def test_an_error_that_nobody_foresaw_is_stored_with_its_place_and_does_not_end_the_driver():
+    done, aside = outcome(pool(CARD, waiting.units(["a", "raise"], 2), most=1))
+    assert done == [("a", 0)] and "RuntimeError: CUDA error" in aside["raise"] and "waiting.py" in aside["raise"]
+
+
 def test_ranks_that_run_out_of_memory_start_again_together_with_half_the_batch():
     assert outcome(pool(PAIR, waiting.units(["large"]))) == ([("large", 2)], {})
 
