@@ -27,7 +27,7 @@ demo: install
 	$(BIN)/jsvc report demo
 
 test: install
-	$(HALVES)
+	$(HALVES) --dist worksteal
 
 test-slow: install
 	$(HALVES) --dist loadscope -m slow

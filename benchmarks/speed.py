@@ -106,6 +106,7 @@ class Bench:
         rates.append(_product_rate(caps))
         ours = self._compare(title, ABLATED, 96, rivals, caps)
         limit = max(*rates, _product_rate(caps))
+        print(f"{title}: {ours.provenance['kernels']}", file=sys.stderr)
         self.note(f"{title}: float32 product, GFLOP/s", limit / 1e9)
         self.note(f"{title}: share of that product's rate", _ablation_rate(ours) / limit)
         self.note(f"{title}: the first release's share", _ablation_rate(first) / limit)

@@ -179,6 +179,8 @@ class Report:
     peak_memory: int
     """Bytes: the card's on a GPU, else the process's."""
     warning: str | None = None
+    kernels: str = ""
+    """Which of them the hooked engine chose at load."""
 
 
 def digest(*values: Any) -> str:

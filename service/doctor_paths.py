@@ -111,7 +111,7 @@ def try_path(
     except Exception as error:  # Such as a Ray that has ended. The other paths' results must still be printed.
         return PathResult(path.name, "failed", f"{type(error).__name__}: {first_line(error)}")
 
-    replays, kernels = min(state.replays for state in run.states), run.states[0].kernels
+    replays, kernels = min(state.replays for state in run.states), run.states[0].report.kernels
     facts = [
         f"largest difference {difference:.2g} in {tiny.source.dtype}, {'clean and edited' if hooked else 'clean'}",
         run.hardware,

@@ -37,7 +37,6 @@ class EngineState:
     """A rank's report, with what a job's driver is not told."""
 
     report: Report
-    kernels: str = ""
     replays: int = 0
     """Of CUDA graphs, since the check at load."""
 
@@ -59,7 +58,7 @@ class InspectedRank(Rank):
     def work(self) -> Any:
         report = super().work()
         replays = max(self._replays() - self._replays_at_load, 0)
-        return EngineState(report, self._engine.kernels if isinstance(self._engine, HookedEngine) else "", replays)
+        return EngineState(report, replays)
 
     def _replays(self) -> int:
         return self._engine.graphs.replays if isinstance(self._engine, HookedEngine) and self._engine.graphs else 0

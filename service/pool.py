@@ -41,6 +41,7 @@ class News:
     peak_memory: int = 0
     hardware: str | None = None
     """Of a replica that has just loaded."""
+    kernels: str = ""
 
 
 @dataclass
@@ -180,7 +181,8 @@ class Pool:
 
     def _take_report(self, replica: Replica, reports: Sequence[Report]) -> News:
         load, progress = self._placed[replica], reports[0].progress
-        news = News([], {}, progress.work, progress.tokens, max(report.peak_memory for report in reports))
+        peak = max(report.peak_memory for report in reports)
+        news = News([], {}, progress.work, progress.tokens, peak, kernels=reports[0].kernels)
         load.work += progress.work
         if (warning := reports[0].warning) and warning not in self._warned:
             self._warned.add(warning)

@@ -109,6 +109,8 @@ def _commit_news(
                 zero = now - own.seconds
                 bar.begin()
             hardware += [news.hardware] if news.hardware else []
+            if news.kernels:
+                own.provenance["kernels"] = sorted({*own.provenance.get("kernels", ()), news.kernels})
             for unit, output in news.finished:
                 stage.commit(unit, output)
             own.set_aside |= news.set_aside

@@ -41,6 +41,8 @@ class HookedEngine:
         self._entries = adopt(decoder)
         self.warning = choose_attention(decoder, self._entries)
         """What is slower than it should be, and why."""
+        self.kernels = describe_kernels(decoder)
+        """What was chosen, in words."""
         return_freed_memory()
         self._unfinished: dict[Active, None] = {}
         self._outputs = Outputs()
@@ -69,11 +71,6 @@ class HookedEngine:
         self._moves = 0
         if self.graphs:
             self.graphs.forget()
-
-    @property
-    def kernels(self) -> str:
-        """What was chosen at load, in words."""
-        return describe_kernels(self._decoder)
 
     @property
     def set_aside(self) -> int:

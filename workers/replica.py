@@ -203,8 +203,9 @@ class Rank:
             peak = max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count())))
         else:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        warning = self._engine.warning if isinstance(self._engine, HookedEngine) else None
-        return Report(Progress({}) if self._site.rank else progress, self._engine.has_room, peak, warning)
+        engine = self._engine
+        warning, kernels = (engine.warning, engine.kernels) if isinstance(engine, HookedEngine) else (None, "")
+        return Report(Progress({}) if self._site.rank else progress, engine.has_room, peak, warning, kernels)
 
     def _forget_peak_memory(self) -> None:
         """Or a job would report an earlier one's. Of main memory, only Linux can forget it."""

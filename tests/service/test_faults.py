@@ -41,6 +41,7 @@ def midway(spec, store):
         driver.wait()
 
 
+@pytest.mark.slow
 def test_600_items_survive_ctrl_c_and_a_killed_driver(finished, tmp_path, model_folder):
     spec = save(tmp_path, changed(study(tmp_path, model_folder("llama"), items=600), {"formats.chat": ...}))
     store, counts = tmp_path / "results", []

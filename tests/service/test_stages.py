@@ -56,6 +56,7 @@ def test_a_files_jobs_share_one_replica_which_works_on_while_a_commit_waits(fini
     assert rows_of("study", tmp_path) == plain_rows(finished.store, COLUMNS) != rows_of("other", tmp_path)
     assert "reusing tiny/llama on the CPU" in "".join(logs("study", tmp_path))
     assert status("study", tmp_path).models[0].provenance["replicas"] == {"hooked": [f"CPU, {cores()} threads"]}
+    assert status("study", tmp_path).models[0].provenance["kernels"][0].startswith("attention: paged")
     wait_for(lambda: not ranks(), seconds=60)
 
 
