@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from .arena import Arena
 from .cache import Blocks, Entries, SlotCache
 
 Demand = Mapping[Blocks, Sequence[int]]
@@ -36,6 +37,22 @@ class Caches(dict[Blocks, SlotCache]):
         """Whether there now is room, within `limit` bytes or `regardless` of it. `demand` has every occupied slot."""
         caches = [self[blocks] for blocks in dict.fromkeys([*self, *demand])]
         needed = {arena: n for cache in caches for arena, n in cache.places_for(demand.get(cache.blocks, ())).items()}
+        return self._provide(needed, limit, regardless)
+
+    def make_room_for_more(self, slots: Mapping[Blocks, int], length: int, limit: int) -> bool:
+        """Whether there now is room for this many more runs of this length, besides what is held."""
+        needed: dict[Arena, int] = {}
+        for cache in [self[blocks] for blocks in dict.fromkeys([*self, *slots])]:
+            more = slots.get(cache.blocks, 0)
+            needed[cache.states] = len(cache.slots) + more
+            for table in cache.tables.values():
+                pages = int(table.held.sum() + more * table.pages_for(length))
+                needed[table.arena] = pages and pages + 1
+        return self._provide(needed, limit)
+
+    def _provide(self, needed: Mapping[Arena, int], limit: int, regardless: bool = False) -> bool:
+        """Give every arena at least this capacity."""
+        caches = list(self.values())
         if all(n <= arena.capacity for arena, n in needed.items()):
             return True
         least = sum(n * arena.place_bytes for arena, n in needed.items())

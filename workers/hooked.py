@@ -6,6 +6,7 @@ Units queue up, and their trials enter as others finish. The engine knows nothin
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import torch
@@ -20,7 +21,7 @@ from .decode_batch import DecodeBatch
 from .decoder import Decoder
 from .graphs import CaptureFailed, Graphs
 from .kernels import choose_attention, describe_kernels
-from .memory import Limits, can_halve, return_freed_memory
+from .memory import BatchTooLarge, Limits, can_halve, return_freed_memory
 from .outputs import Detokenise, Outputs, ending
 from .passes import Row, stop_using_slots
 from .prefixes import Prefixes, start_after
@@ -73,25 +74,29 @@ class HookedEngine:
             self.graphs.forget()
 
     @property
-    def set_aside(self) -> int:
+    def postponed(self) -> int:
         """How often a stream has had to give up its slots and read its tokens again."""
-        return self._scheduler.set_aside
+        return self._scheduler.postponed
 
     def use_graphs(self, graphs: Graphs) -> None:
         """If they give just what eager steps give, on a few trials of each kind."""
         if not self._decoder.decode_kernel.can_be_captured:
             return
         trials = trials_to_compare(self._decoder, self._lens)
-        self.graphs = graphs
+        self.graphs, reason = graphs, "a captured step differs from an eager one"
         try:
             captured = self.generate(trials)
             graphs.paused = True
             same = not self.graphs or (self.generate(trials) == captured and graphs.replays > 0)
         except RunError:  # Such as edits that a replay skips. A fault of the model's will show again without graphs.
             same = False
+        except BatchTooLarge:
+            raise
+        except Exception as error:  # Likewise, whatever a capture or a replay may raise.
+            same, reason = False, first_line(error)[:200]
         graphs.paused = False
         if not ranks.least(same)[0]:
-            self._go_without_graphs("a captured step differs from an eager one")
+            self._go_without_graphs(reason)
         self._unfinished, self._outputs = {}, Outputs()
         self._empty_caches()
 
@@ -169,8 +174,6 @@ class HookedEngine:
                 start_after(prefix, stream)
 
     def _plan(self) -> Step:
-        self._scheduler.release_ended()
-        self._scheduler.make_room(self.limits)
         streams = self._scheduler.running
         if self.graphs and self._moves != self._caches.moves:
             self.graphs.forget()
@@ -187,6 +190,10 @@ class HookedEngine:
     def _advance(self) -> None:
         scheduler, batch, self._batch = self._scheduler, self._batch, None
         if not (batch and batch.has_pages()):
+            scheduler.release_ended()
+            scheduler.make_room(self.limits)
+            if not scheduler.running:  # One item's arms have outgrown the cache. They will enter again by halves.
+                return
             step = self._plan()
             batch = DecodeBatch(step, self._detokenise) if step.repeatable else None
         if batch:
@@ -242,7 +249,8 @@ class HookedEngine:
         if not unfinished:
             self._scheduler.ended.append(stream)
             return []
-        return stream.continue_with(unfinished, self._caches)
+        grow = partial(self._caches.make_room_for_more, limit=self.limits.cache_bytes)
+        return stream.continue_with(unfinished, self._caches, grow)
 
     def _finish(self, active: Active, stream: Stream, text: str, reason: Literal["stop", "length"]) -> None:
         key, edit, read = active.trial.key, active.trial.edit, stream.position

@@ -94,7 +94,7 @@ def _within(edit: Any, ids: Sequence[int]) -> Edit:
 
 
 def start_after(prefix: Prefix, stream: Stream) -> None:
-    """Of a stream that has just been opened. The trials of one that was set aside have their results already."""
+    """Of a stream that has just been opened. The trials of one that was postponed have their results already."""
     stream.position = prefix.length
     for slot, source in zip(stream.runs.values(), prefix.slots, strict=True):
         slot.cache.copy(source, slot)

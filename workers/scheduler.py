@@ -1,6 +1,6 @@
 """Decides which trials run. They enter by the length that they are likely to reach, not by the one that they may.
 
-When the cache fills all the same, the streams that entered last are set aside. They keep their tokens and results, and
+When the cache fills all the same, the streams that entered last are postponed. They keep their tokens and results, and
 read those tokens again when there is room.
 """
 
@@ -29,7 +29,7 @@ class Scheduler:
         """In the order in which they entered."""
         self.ended: list[Stream] = []
         """They keep their slots for now, and idle in them, so that the step's plan still holds."""
-        self.set_aside = 0
+        self.postponed = 0
         """How many streams have been."""
         self._replies: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         self._to_end = 0  # Trials that must end before it is worth trying to admit more.
@@ -116,7 +116,7 @@ class Scheduler:
     def postpone(self, stream: Stream) -> None:
         """It holds no slots, and is the next to enter."""
         self.waiting.appendleft(stream)
-        self.set_aside += 1
+        self.postponed += 1
         self._to_end = max(self._to_end, 1)
 
     def _expected_replies(self) -> dict[Hashable, int]:

@@ -8,7 +8,7 @@ stream forks, and the branch copies the slots that it needs.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -25,6 +25,9 @@ Needs = dict[Edit | None, Blocks]
 
 Given = Mapping[Edit, Mapping[int, Tensor]]
 """What edits take from clean passes over whole prompts, by layer."""
+
+Grow = Callable[[Mapping[Blocks, int], int], bool]
+"""It makes room for this many more runs of this length, if it can."""
 
 
 def needs_of(trial: Trial, depth: int, cached: bool) -> Needs:
@@ -100,7 +103,7 @@ class Stream:
     position: int = 0
     """How many of them have been read."""
     known: int = 0
-    """How many had been read when it was set aside. Reading those again only refills its slots."""
+    """How many had been read when it was postponed. Reading those again only refills its slots."""
 
     def __post_init__(self) -> None:
         self.tokens = self.written = list(self.tokens)
@@ -171,10 +174,12 @@ class Stream:
     def in_prompt(self) -> bool:
         return self.position < len(self.trials[0].trial.prompt_ids)
 
-    def continue_with(self, unfinished: Iterable[Active], caches: Mapping[Blocks, SlotCache]) -> list[Stream]:
+    def continue_with(
+        self, unfinished: Iterable[Active], caches: Mapping[Blocks, SlotCache], grow: Grow | None = None
+    ) -> list[Stream]:
         """One stream for each token that the unfinished trials have just chosen: most often just this one.
 
-        A branch for which the caches have no room gets no runs, and must wait.
+        A branch for which the caches have no room, and can't `grow`, gets no runs, and must wait.
         """
         by_token: dict[int, list[Active]] = {}
         for active in unfinished:
@@ -185,21 +190,29 @@ class Stream:
                 self.written.append(token)
                 return [self]
             spare = dict(self.runs) if spare is None else spare
-            streams.append(self._branch(trials, token, spare, caches))
+            streams.append(self._branch(trials, token, spare, caches, grow))
         for slot in (self.runs if spare is None else spare).values():
             slot.cache.release(slot)
         return streams
 
     def _branch(
-        self, trials: list[Active], token: int, spare: dict[Edit | None, Slot], caches: Mapping[Blocks, SlotCache]
+        self,
+        trials: list[Active],
+        token: int,
+        spare: dict[Edit | None, Slot],
+        caches: Mapping[Blocks, SlotCache],
+        grow: Grow | None,
     ) -> Stream:
         """It takes what slots it can from `spare`, and copies the rest."""
         needs, tokens = merge_needs(trials), [*self.tokens, token]
         copied = {edit: own for edit, own in needs.items() if edit not in spare or spare[edit].cache.blocks != own}
-        if not all(caches[own].has_room(count, self.position) for own, count in Counter(copied.values()).items()):
-            return Stream(trials, {}, tokens, self.given, known=self.position)
+        given = {each: self.given[each] for edit in needs if edit for each in edit.evaluated() if each in self.given}
+        counts = Counter(copied.values())
+        fits = all(caches[own].has_room(count, self.position) for own, count in counts.items())
+        if not fits and not (grow and grow(counts, self.position)):
+            return Stream(trials, {}, tokens, given, known=self.position)
         runs = {
             edit: caches[own].take(self.runs[edit]) if edit in copied else spare.pop(edit)
             for edit, own in needs.items()
         }
-        return Stream(trials, runs, tokens, self.given, self.position)
+        return Stream(trials, runs, tokens, given, self.position)

@@ -71,6 +71,18 @@ def test_a_graph_that_replays_wrongly_is_found_at_load(model_folder):
     assert "differs from an eager one" in engine.warning and not engine.graphs
 
 
+@pytest.mark.parametrize("error", [RuntimeError, TypeError])
+def test_a_replay_that_raises_at_load_gives_way_to_eager_steps(error, model_folder):
+    def replay():
+        raise error("the launch failed")
+
+    engine, trials = engine_for(model_folder("llama")), arms(prompt(5), 4)
+    expected = engine.generate(trials)
+    with_graphs(engine, lambda compute: replay)
+    assert "the launch failed" in engine.warning and not engine.graphs
+    assert_same(engine.generate(trials), expected)
+
+
 def test_a_graph_without_its_edits_is_an_error_and_not_a_clean_run(model_folder, monkeypatch):
     def skipping(compute):
         with monkeypatch.context() as patch:

@@ -1,14 +1,16 @@
-"""The cache follows the tokens written, and trials that it sets aside lose nothing."""
+"""The cache follows the tokens written, and trials that it postpones lose nothing."""
 
 from dataclasses import replace
 
 import pytest
 import tiny
 from engines import EVERYWHERE, ablation, control, engine_for, every_edit, prompt, readings_of, trial
+from tape import capture
 
 from jsvc.schemas.recordings import Readout
 from jsvc.schemas.trials import Sampling, Unit
 from jsvc.workers.cache import Blocks
+from jsvc.workers.graphs import Graphs
 
 ARMS = {"clean": None, "ablated": ablation(), "control": control(ablation())}
 
@@ -29,7 +31,7 @@ def overflowing(engine, trials, runs, length):
     steps = [engine.step()]
     while not steps[-1].finished:
         steps.append(engine.step())
-    assert engine.set_aside > 0
+    assert engine.postponed > 0
     return steps[-1].finished["all"], sum(step.tokens for step in steps), sum(step.work for step in steps)
 
 
@@ -46,13 +48,13 @@ def test_a_cache_that_overflows_gives_the_tokens_of_one_that_does_not(family, mo
         trial(shared + prompt(n), ablation(), "sampled", 12, sampling=Sampling(1.0, 0.9, None, n)) for n in (4, 5)
     ]
     expected = engine.generate(trials)
-    assert engine.set_aside == 0
+    assert engine.postponed == 0
     found, tokens, work = overflowing(engine, trials, runs=16, length=12)
     assert_same(found, expected)
     assert (tokens, work) == (12 * len(trials), sum(each.work for each in trials))
 
 
-def test_every_edit_and_recording_survives_being_set_aside(model_folder, short_pages_and_replies):
+def test_every_edit_and_recording_survives_being_postponed(model_folder, short_pages_and_replies):
     engine, readout = engine_for(model_folder("llama")), Readout((1, 4), EVERYWHERE, 3, True, 2, ((1, 40),))
     trials = [
         replace(trial(prompt(5), edit, name, new=14), candidates=(5, 6), readout=readout, record_edits=True)
@@ -69,6 +71,24 @@ def test_every_edit_and_recording_survives_being_set_aside(model_folder, short_p
 
 def edited_places(output):
     return sorted((each.layer, at) for each in output.recordings.changes for at in each[1].tolist())
+
+
+@pytest.mark.parametrize("graphs", [False, True], ids=["eager", "graphs"])
+def test_arms_that_outgrow_the_cache_while_they_still_agree_go_on_by_halves(
+    graphs, model_folder, short_pages_and_replies
+):
+    engine, late = engine_for(model_folder("llama")), ((20, 99),)
+    trials = [trial(prompt(3), ablation(positions=late, k=k), str(k), new=20) for k in (1, 2, 3)]
+    expected = engine.generate(trials)
+    if graphs:
+        engine.use_graphs(Graphs(engine._decoder.device, lambda: capture))
+    assert_same(overflowing(engine, trials, runs=9, length=4)[0], expected)
+
+
+def test_arms_that_part_late_make_the_cache_grow_and_are_not_postponed(model_folder, short_pages_and_replies):
+    engine, late = engine_for(model_folder("llama")), ((30, 99),)
+    outputs = engine.generate([trial(prompt(3), ablation(positions=late, k=k), str(k), new=36) for k in (1, 2, 4, 8)])
+    assert len({each.token_ids for each in outputs}) > 2 and engine.postponed == 0
 
 
 def test_a_generous_limit_takes_no_more_steps_than_a_tight_one(model_folder):
