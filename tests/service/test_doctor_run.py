@@ -124,6 +124,7 @@ def test_the_block_keeps_an_errors_place_and_loses_names_and_secrets(monkeypatch
 def test_a_path_that_breaks_says_how_and_leaves_the_next_one_whole(tiny, tmp_path):
     child, tests = tmp_path / "child", Path(__file__).parents[1]
     with private_cluster():
+        from jsvc.lens import products
         from jsvc.service.doctor_replica import InspectedRank
         from jsvc.workers.graphs import Graphs
         from jsvc.workers.nodes import Nodes
@@ -156,6 +157,7 @@ def test_a_path_that_breaks_says_how_and_leaves_the_next_one_whole(tiny, tmp_pat
         class Replayed(InspectedRank):
             def load(self, matrices):
                 tape = runpy.run_path(str(tests / "tape.py"))["capture"]
+                products.FEWEST_WEIGHTS = 1 << 30  # A CPU's own shortcuts wait for their data, and no card takes them.
                 hardware = super().load(matrices)
                 self._engine.use_graphs(Graphs(torch.device("cpu"), lambda: tape))
                 return hardware
