@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import platform
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,6 +51,12 @@ def zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.
     with suppress(AttributeError, OSError):  # Not every system has huge pages.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(pages, dtype=dtype).view(shape)
+
+
+def keep_few_kernels() -> None:
+    """Call it before the first product. oneDNN compiles a kernel for each number of rows, and would keep gigabytes."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # The second is for torch's own cache.
+        os.environ.setdefault(name, "64")
 
 
 def return_freed_memory() -> None:

@@ -32,7 +32,7 @@ from .graphs import Graphs
 from .hooked import HookedEngine
 from .links import check_links
 from .loading import fetch, load_model
-from .memory import limits_for
+from .memory import keep_few_kernels, limits_for
 from .outputs import Detokenise
 from .vllm_engine import VllmEngine
 
@@ -153,6 +153,7 @@ class Rank:
         site = self._site
         if site.placement.gpu:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards)  # NCCL uses NVLink only between cards that it sees.
+        keep_few_kernels()
         torch.set_num_threads(max(int(site.cores), 1))
         if site.ranks > 1:
             ranks.join(site)

@@ -1,5 +1,7 @@
 """What a step costs the host: plans that are kept, and kernels that do not grow with the prompts."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -118,3 +120,20 @@ def test_an_engine_with_a_new_lens_keeps_nothing_of_the_old_one(model_folder):
     engine.add(Unit("", tuple(trials)))
     with pytest.raises(ValueError, match="unfinished"):
         engine.change_lens(engine._lens)
+
+
+@pytest.mark.slow
+def test_products_of_ever_new_sizes_do_not_pile_up_kernels():
+    script = """
+import psutil, sys, torch
+from jsvc.lens.products import packed, product
+from jsvc.workers.memory import keep_few_kernels
+if sys.argv[1] == "few":
+    keep_few_kernels()
+weight, rows, before = packed(torch.ones(576, 576)), torch.ones(600, 576), psutil.Process().memory_info().rss
+for count in range(600, 0, -1):
+    product(rows[:count], weight)
+print(psutil.Process().memory_info().rss - before)
+"""
+    few, usual = (int(subprocess.check_output([sys.executable, "-c", script, way])) for way in ("few", "usual"))
+    assert few < usual / 2
