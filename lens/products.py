@@ -117,6 +117,13 @@ def pack_linears(module: nn.Module) -> None:
 def unpack_linears(module: nn.Module) -> None:
     for name in [name for name, each in module.named_modules() if isinstance(each, PackedLinear)]:
         own: Any = module.get_submodule(name)
-        linear = nn.Linear(own.weight.shape[1], own.weight.shape[0], device="meta")
-        linear.weight, linear.bias = nn.Parameter(own.weight.to_dense(), requires_grad=False), own.bias
-        module.set_submodule(name, linear)
+        module.set_submodule(name, plain_linear(own.weight.to_dense(), own.bias))
+
+
+def plain_linear(weight: Float[Tensor, "n d"], bias: Tensor | None) -> nn.Linear:
+    """torch's own layer over these very tensors, which take no gradient."""
+    linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    linear.weight = nn.Parameter(weight, requires_grad=False)
+    if bias is not None:
+        linear.bias = nn.Parameter(bias, requires_grad=False)
+    return linear

@@ -1,5 +1,6 @@
 """The machines that there are, what a model needs of them, and how a replica is laid out on one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -75,3 +76,8 @@ LINK_ADVICE = (
 
 CARD_LABEL = "jsvc/card-gib"
 """The Ray label by which a node may state its cards' memory."""
+
+
+def peer_copies_are_off(environment: Mapping[str, str]) -> bool:
+    """Whether the user has told NCCL to send data between cards through main memory."""
+    return environment.get("NCCL_P2P_DISABLE", "0") not in ("", "0")

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ..schemas.hardware import peer_copies_are_off
 from .cards import Card, by_bridge, read_cards, visible
 from .patience import patience_seconds
 
@@ -53,8 +54,7 @@ def examine_cards() -> Iterator[Finding]:
     yield from judge_driver(cards[0].driver, builds, torch_computes=not all(errors))
     if len(cards) > 1 and not any(errors):
         (direct,) = _run_checks([(f"check_direct_copies({len(cards)})", cards)])
-        p2p_disabled = os.environ.get("NCCL_P2P_DISABLE", "0") not in ("", "0")
-        yield from judge_links(direct, exchange_between_ranks(cards), p2p_disabled)
+        yield from judge_links(direct, exchange_between_ranks(cards), peer_copies_are_off(os.environ))
 
 
 def judge_arithmetic(cards: Sequence[Card], errors: Sequence[str]) -> Finding:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..lens.head import Head
+from ..lens.products import plain_linear
 from ..schemas.errors import InputError, quote
 from . import ranks
 from .attention import Prefill, Segment
@@ -41,7 +42,8 @@ class Decoder:
         self.device = self.head.weight.device
         if ranks.sharded():
             _gather_embeddings(self.text, model.get_output_embeddings().weight, self.head.weight)
-            model.set_output_embeddings(_plain_linear(self.head.weight, self.head.bias))
+            # transformers 5.19 shards a tied head with the embedding, and Gemma's wrappers then can't call it.
+            model.set_output_embeddings(plain_linear(self.head.weight, self.head.bias))
 
         window = getattr(self.config, "sliding_window", None)
         default = ["sliding_attention" if window else "full_attention"] * len(self.blocks)
@@ -107,18 +109,6 @@ def _gather_embeddings(text: nn.Module, sharded_head: Tensor, head: Tensor) -> N
         if isinstance(module, nn.Embedding) and (gather := getattr(module.weight, "full_tensor", None)):
             module.weight = nn.Parameter(head if module.weight is sharded_head else gather(), requires_grad=False)
             vars(module).pop("forward", None)  # transformers' wrapper for sharded weights.
-
-
-def _plain_linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
-    """A layer over the gathered head, to replace the sharded one in the model's own `forward`.
-
-    transformers 5.19 shards a tied head with the embedding, and Gemma's multimodal wrappers then can't call it.
-    """
-    linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    linear.weight = nn.Parameter(weight, requires_grad=False)
-    if bias is not None:
-        linear.bias = nn.Parameter(bias, requires_grad=False)
-    return linear
 
 
 def hidden_of(output: Tensor | tuple[Tensor, ...]) -> Tensor:

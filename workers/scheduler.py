@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from .budget import USABLE, Caches
-from .cache import Blocks, SlotCache
+from .cache import Blocks
 from .memory import Limits
 from .streams import Active, Stream
 
@@ -82,11 +82,10 @@ class Scheduler:
     def make_room(self, limits: Limits) -> None:
         """For all tokens that the running streams have. A single trial gets it whatever the limit."""
         while True:
-            lengths: dict[SlotCache, list[int]] = defaultdict(list)
+            demand: dict[Blocks, list[int]] = defaultdict(list)
             for stream in self.running:
                 for slot in stream.runs.values():
-                    lengths[slot.cache].append(len(stream.tokens))
-            demand = {cache.blocks: own for cache, own in lengths.items()}
+                    demand[slot.cache.blocks].append(len(stream.tokens))
             if self.caches.make_room(demand, limits.cache_bytes):
                 return
             holders = [stream for stream in self.running if stream.cached]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from ..schemas.hardware import Placement
+from ..schemas.hardware import Placement, peer_copies_are_off
 from ..schemas.trials import ModelSource, VllmSetup
 from .ranks import ON_LOOPBACK
 
@@ -36,7 +36,8 @@ class CardFacts(NamedTuple):
 def engine_environment(placement: Placement, given: Mapping[str, str]) -> dict[str, str]:
     """The `given` variables with ours. The user's own win, except where they would open vLLM to the network."""
     defaults = _WITHOUT_FLASHINFER if placement.gpu else _WITHOUT_CARDS
-    if _peer_copies_are_off(given):
+    # vLLM has two sums of its own that reach into the other card, whatever NCCL is told.
+    if peer_copies_are_off(given):
         defaults = defaults | {"VLLM_ALLREDUCE_USE_SYMM_MEM": "0"}
     return defaults | dict(given) | _QUIET | ON_LOOPBACK
 
@@ -58,7 +59,7 @@ def engine_arguments(setup: VllmSetup, placement: Placement, card: CardFacts | N
     }
     if placement.devices > 1:
         arguments[f"{placement.parallel}_parallel_size"] = placement.devices
-        arguments["disable_custom_all_reduce"] = _peer_copies_are_off(os.environ)
+        arguments["disable_custom_all_reduce"] = peer_copies_are_off(os.environ)
         arguments["compilation_config"] = {"pass_config": {"fuse_allreduce_rms": False}}  # It is FlashInfer's.
     if placement.gpu:
         arguments["gdn_prefill_backend"] = "triton"
@@ -67,11 +68,6 @@ def engine_arguments(setup: VllmSetup, placement: Placement, card: CardFacts | N
         if card.needs_triton_attention:
             arguments["attention_backend"] = "TRITON_ATTN"
     return arguments
-
-
-def _peer_copies_are_off(environment: Mapping[str, str]) -> bool:
-    """The switch is NCCL's. vLLM has two sums of its own that reach into the other card whatever it says."""
-    return environment.get("NCCL_P2P_DISABLE", "0") not in ("", "0")
 
 
 def _smallest_card() -> CardFacts | None:
