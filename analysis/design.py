@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..schemas.contrasts import Contrast
-from ..schemas.records import Agreement
-from ..schemas.trials import Key
+from ..schemas.runtime.records import Agreement
+from ..schemas.runtime.trials import Key
+from ..schemas.spec.contrast_spec import ContrastSpec
 
 Cell = tuple[str, str]
 """A format and a condition."""
@@ -19,13 +19,13 @@ WHOLE = -1
 NO_WINDOW = -1
 
 
-class Item(NamedTuple):
+class DesignItem(NamedTuple):
     id: str
     fields: dict[str, Any]
     cluster: str | None = None
 
 
-class Control(NamedTuple):
+class ControlPair(NamedTuple):
     edit: Literal["matched_random", "random_words"]
     of: str
     """The condition that it matches."""
@@ -47,16 +47,16 @@ class Design:
     table: Literal["generations", "scores", "readouts"]
     """The main one."""
     cells: Mapping[str, Cell]
-    items: Sequence[Item]
+    items: Sequence[DesignItem]
     metrics: Mapping[str, str] = field(default_factory=dict)
-    contrasts: Mapping[str, Contrast] = field(default_factory=dict)
+    contrasts: Mapping[str, ContrastSpec] = field(default_factory=dict)
 
     clean: Sequence[str] = ("clean",)
     """The conditions without an edit."""
     seeds: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """By each condition that has seeds."""
     sweeps: Sequence[str] = ()
-    controls: Mapping[str, Control] = field(default_factory=dict)
+    controls: Mapping[str, ControlPair] = field(default_factory=dict)
     filtered_on: Sequence[Cell] = ()
     """Cells whose accuracy a filter has fixed, and which are at the floor or the ceiling on purpose."""
 
@@ -83,7 +83,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Run:
+class ModelTrials:
     """One model's part."""
 
     model: str

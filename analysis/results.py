@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..schemas.errors import quote
-from ..schemas.records import POOLED, Estimate
-from ..schemas.records import Cell as Summary
+from ..schemas.runtime.records import POOLED, Estimate
+from ..schemas.runtime.records import Cell as Summary
 from ..storage.store import Store
-from .cautions import Cautions
-from .contrasts import NO_VALUE, Contrast, Values
-from .design import NO_WINDOW, WHOLE, Cell, Design, Run
-from .estimates import Sample, estimate, samples
-from .family import count_tests, family_size, untested
-from .fields import Fields
-from .grids import Grid, Mask, Measured, measure
-from .metrics import CORRECT, Metrics
-from .reuse import used_before
-from .rows import Rows
+from .design import NO_WINDOW, WHOLE, Cell, Design, ModelTrials
+from .metrics.item_columns import ItemColumns
+from .metrics.metric_grids import Mask, Measured, MetricGrid, measure
+from .metrics.stored_rows import Rows
+from .metrics.trial_metrics import CORRECT, Metrics
+from .statistics.cautions import Cautions
+from .statistics.contrasts import NO_VALUE, Contrast, Values
+from .statistics.estimates import Sample, estimate, samples
+from .statistics.family import count_tests, family_size, untested
+from .statistics.reuse import used_before
 
 
 @dataclass
@@ -34,7 +34,7 @@ def check(design: Design) -> dict[str, list[Cell]]:
     return {contrast.name: contrast.cells for contrast in _compile(design)[1]}
 
 
-def plan_tests(design: Design, runs: Sequence[Run]) -> tuple[int, list[str]]:
+def plan_tests(design: Design, runs: Sequence[ModelTrials]) -> tuple[int, list[str]]:
     """The number of a job's confirmatory tests, and a warning for each confirmatory contrast that makes none."""
     if not any(written.confirmatory for written in design.contrasts.values()):
         return 0, []
@@ -42,7 +42,7 @@ def plan_tests(design: Design, runs: Sequence[Run]) -> tuple[int, list[str]]:
     return count_tests(design, contrasts, runs), untested(contrasts)
 
 
-def analyse(store: Store, job: str, design: Design, runs: Sequence[Run]) -> Results:
+def analyse(store: Store, job: str, design: Design, runs: Sequence[ModelTrials]) -> Results:
     """Reads the store, and writes nothing."""
     metrics, contrasts = _compile(design)
     models = [measure(design, metrics, run, Rows.stored(store, job, design, run)) for run in runs]
@@ -67,7 +67,7 @@ def analyse(store: Store, job: str, design: Design, runs: Sequence[Run]) -> Resu
 
 
 def _compile(design: Design) -> tuple[Metrics, list[Contrast]]:
-    fields = Fields(design.items)
+    fields = ItemColumns(design.items)
     metrics = Metrics(design, fields)
     return metrics, [Contrast(name, each, design, metrics, fields) for name, each in design.contrasts.items()]
 
@@ -92,7 +92,7 @@ def _summarise(design: Design, measured: Measured) -> Iterator[Summary]:
             )
 
 
-def _mean(grid: Grid, metric: str) -> float | None:
+def _mean(grid: MetricGrid, metric: str) -> float | None:
     values = grid.metrics.get(metric)
     return None if values is None or np.isnan(values).all() else float(np.nanmean(values))
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from ..schemas.records import Cell, Estimate, JobRecord, Registration
-from .statistics import ALPHA
+from ..schemas.runtime.records import Cell, Estimate, JobRecord, Registration
+from .statistics.resampling import ALPHA
 
 Table = dict[str, list[Any]]
 """By column."""

@@ -9,15 +9,15 @@ import click
 import torch
 from transformers import AutoModelForCausalLM
 
-from jsvc.jobs.checkpoint import Checkpoint
+from jsvc.jobs.resources.checkpoint import Checkpoint
 from jsvc.prompts.items import read_items
-from jsvc.schemas.hardware import Placement, Site
-from jsvc.schemas.items import ItemsSpec
-from jsvc.schemas.layers import describe_layers, resolve_layers
-from jsvc.schemas.lens_work import FitSetup, Passage
-from jsvc.schemas.models import ModelSpec
-from jsvc.schemas.trials import Unit
-from jsvc.workers.replica import start_engine
+from jsvc.schemas.fields.layers import describe_layers, resolve_layers
+from jsvc.schemas.runtime.hardware import Placement, Site
+from jsvc.schemas.runtime.lens_trials import FitSetup, Passage
+from jsvc.schemas.runtime.trials import Unit
+from jsvc.schemas.spec.items_spec import ItemsSpec
+from jsvc.schemas.spec.model_spec import ModelSpec
+from jsvc.workers.engine import start_engine
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SKIP, COPIES = 16, 8

@@ -8,8 +8,8 @@ import plain_script
 import torch
 from shapes import DEVICE, SHAPES, engine_of, random_model
 
-from jsvc.schemas.edits import AblateTop
-from jsvc.schemas.trials import Decoding, Key, Trial
+from jsvc.schemas.edits.edit import AblateTop
+from jsvc.schemas.runtime.trials import Decoding, Key, Trial
 
 
 def main() -> None:

@@ -14,11 +14,11 @@ import torch
 from shapes import engine_of, random_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from jsvc.schemas.edits import AblateTop, MatchedRandom
-from jsvc.schemas.trials import Decoding, Key, Trial, Unit
-from jsvc.workers.graphs import Compute, Graphs
-from jsvc.workers.hooked import HookedEngine
-from jsvc.workers.memory import Limits
+from jsvc.schemas.edits.edit import AblateTop, MatchedRandom
+from jsvc.schemas.runtime.trials import Decoding, Key, Trial, Unit
+from jsvc.workers.devices.memory import Limits
+from jsvc.workers.hooked.hooked_engine import HookedEngine
+from jsvc.workers.hooked.step.graphs import Compute, Graphs
 
 TRIALS, WARM_UP, STEPS = 256, 12, 24
 TINY = {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 64, "hidden_size": 32, "intermediate_size": 8}

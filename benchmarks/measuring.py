@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import click
 import torch
 
-from jsvc.lens.products import packed, product
+from jsvc.lens.cpu.products import packed, product
 from jsvc.service import query
-from jsvc.service.cluster import SETTINGS
+from jsvc.service.cluster.private import SETTINGS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)

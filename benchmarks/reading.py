@@ -10,7 +10,7 @@ from measuring import BLOCK, HEAD, LENS, MODEL, a_lens, describe_machine, lens_o
 from transformers import AutoTokenizer
 
 from jsvc.prompts.items import read_items
-from jsvc.schemas.items import ItemsSpec
+from jsvc.schemas.spec.items_spec import ItemsSpec
 
 
 @click.command()

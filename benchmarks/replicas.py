@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
-from jsvc.schemas.hardware import Placement
-from jsvc.service.cluster import private_cluster
+from jsvc.schemas.runtime.hardware import Placement
+from jsvc.service.cluster.private import private_cluster
 from jsvc.storage.store import Store
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 
 
 def rate(replicas: int, seconds: float, rounds: int, store: Store) -> float:
@@ -19,15 +19,15 @@ def rate(replicas: int, seconds: float, rounds: int, store: Store) -> float:
     import ray
     import waiting
 
-    from jsvc.service.pool import Pool
+    from jsvc.service.driver.ray_pool.pool import Pool
     from jsvc.workers.nodes import Nodes
-    from jsvc.workers.placement import Blueprint
+    from jsvc.workers.replica import ReplicaConfig
 
     ray.cloudpickle.register_pickle_by_value(waiting)
-    blueprint = Blueprint(waiting.setup(), None, Placement("single", 1, False, 1), 0.01, waiting.WaitingRank)
+    config = ReplicaConfig(waiting.setup(), None, Placement("single", 1, False, 1), 0.01, waiting.WaitingRank)
     units = waiting.units(range(1000 * rounds), milliseconds=int(1000 * seconds))
     started, times = 0, []
-    for news in Pool(blueprint, Nodes(), units, replicas, print).run():
+    for news in Pool(config, Nodes(), units, replicas, print).run():
         started += bool(news.hardware)
         for unit, _ in news.finished:
             rows = [{"item": unit.name, "seed": n, "token_ids": list(range(256)), "text": "x" * 999} for n in range(60)]

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jsvc.jobs.conclusions import conclude, last_analysed
+from jsvc.jobs.experiment.conclusions import conclude, last_analysed
 from jsvc.service import submit
 from jsvc.storage.store import Store
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 
 
 def seconds(call: Callable[..., Any], *arguments: Any, **options: Any) -> float:

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 import transformers as hf
 
-from jsvc.lens.directions import Lens
-from jsvc.schemas.hardware import Placement, Site
-from jsvc.workers.decoder import Decoder
-from jsvc.workers.hooked import HookedEngine
-from jsvc.workers.replica import start_hooked
+from jsvc.lens.lens import Lens
+from jsvc.schemas.runtime.hardware import Placement, Site
+from jsvc.workers.engine import start_hooked
+from jsvc.workers.hooked.hooked_engine import HookedEngine
+from jsvc.workers.model.model_adapter import ModelAdapter
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _NAMES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
@@ -46,6 +46,6 @@ def random_model(
 
 def engine_of(model: Any, matrices: dict[int, torch.Tensor]) -> HookedEngine:
     """The model's own forward no longer works afterwards."""
-    decoder = Decoder(model, model.config.vocab_size)
+    adapter = ModelAdapter(model, model.config.vocab_size)
     site = Site(Placement("single", 1, DEVICE == "cuda", 0))
-    return start_hooked(decoder, Lens(decoder.head, matrices), lambda ids: "", site)
+    return start_hooked(adapter, Lens(adapter.head, matrices), lambda ids: "", site)

@@ -34,11 +34,11 @@ from measuring import (
 )
 
 from jsvc.jobs.planning import Plan
-from jsvc.lens.files import read_lens
-from jsvc.schemas.hardware import Placement, Site
-from jsvc.schemas.reading import read_specs
+from jsvc.lens.files.lens_file import read_lens
+from jsvc.schemas.loading.spec_files import read_specs
+from jsvc.schemas.runtime.hardware import Placement, Site
 from jsvc.storage.store import Store
-from jsvc.workers.replica import start_engine
+from jsvc.workers.engine import start_engine
 
 HERE = Path(__file__).parent
 ENVIRONMENTS = {"nnsight": ".venv-rivals", "transformer_lens": ".venv-rivals", "vllm": ".venv-vllm"}
@@ -194,7 +194,7 @@ def _directly(spec: dict[str, Any]) -> float:
     """The same units on an engine in this process, with no Ray, grading or writing."""
     with tempfile.TemporaryDirectory() as store:
         (planned,) = Plan(read_specs(job(spec)), Store(store), torch.cuda.is_available()).settled
-        planned.survey()
+        planned.reconcile_with_store()
         stage = next(planned.parts[0].stages())
     site = Site(Placement("single", 1, torch.cuda.is_available(), 0), cores=torch.get_num_threads())
     engine, left = start_engine(stage.setup, stage.matrices, site), len(stage.units)

@@ -13,7 +13,7 @@ from measuring import MODEL, a_lens, describe_machine, lens_option, product_rate
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from jsvc.lens.files import read_lens
+from jsvc.lens.files.lens_file import read_lens
 
 SWAP, PLANE = {"edit": "swap", "layers": {"window": 4}}, ["{answer}", "{swap_answer}"]
 CONDITIONS = {

@@ -6,24 +6,24 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from ..lens.model_names import NAMES_NO_MODEL
+from ..lens.files.model_names import NAMES_NO_MODEL
 from ..prompts.items import pin, read_items
 from ..schemas.errors import about, quote, suggest
-from ..schemas.models import ModelSpec
-from ..schemas.records import JobRecord, ModelRecord
-from ..schemas.templates import python_formats, stray_paths
-from ..schemas.trials import digest
+from ..schemas.fields.template_syntax import python_formats, stray_paths
+from ..schemas.runtime.records import JobRecord, ModelRecord
+from ..schemas.runtime.trials import digest
+from ..schemas.spec.model_spec import ModelSpec
 from ..storage.sql import select
 from ..storage.store import Store
-from .checkpoint import Checkpoint
-from .known_models import KnownModels
-from .part import Part, SpecOfKind, changed
+from .model_run import ModelRun, SpecOfKind, changed
 from .registration import Registrable
+from .resources.checkpoint import Checkpoint
+from .resources.known_models import KnownModels
 
-PartOfKind = TypeVar("PartOfKind", bound=Part[Any])
+RunOfKind = TypeVar("PartOfKind", bound=ModelRun[Any])
 
 
-class Job(ABC, Generic[SpecOfKind, PartOfKind]):
+class Job(ABC, Generic[SpecOfKind, RunOfKind]):
     """One set of items, and a part for each model."""
 
     tests = 0
@@ -39,7 +39,7 @@ class Job(ABC, Generic[SpecOfKind, PartOfKind]):
             self.spec = spec.model_copy(update={"items": pin(spec.items, earlier.spec["items"] if earlier else None)})
             self.items = read_items(self.spec.items, partial(select, store, but=spec.name))
         self._check()
-        self.parts: list[PartOfKind] = []
+        self.parts: list[RunOfKind] = []
         for model in spec.chosen_models:
             with about("model" if spec.model else f"model {quote(model.label)}"):
                 checkpoint = known.get(model, earlier.part(model.label) if earlier else None, gpu)
@@ -79,7 +79,7 @@ class Job(ABC, Generic[SpecOfKind, PartOfKind]):
         """Refuse what the spec and its items show to be wrong, before any model's files are fetched."""
 
     @abstractmethod
-    def _plan_part(self, checkpoint: Checkpoint) -> PartOfKind: ...
+    def _plan_part(self, checkpoint: Checkpoint) -> RunOfKind: ...
 
     @abstractmethod
     def finish(self, record: JobRecord) -> None:
@@ -92,7 +92,7 @@ class Job(ABC, Generic[SpecOfKind, PartOfKind]):
     def _naming(self, model: ModelSpec) -> AbstractContextManager[None]:
         return about(f"model {quote(model.label)}") if len(self.spec.chosen_models) > 1 else nullcontext()
 
-    def survey(self) -> JobRecord:
+    def reconcile_with_store(self) -> JobRecord:
         """Compare the plan with the store, refuse what would alter stored results, and return the record."""
         spec, earlier = self.spec, self.store.find_record(self.spec.name)
         stored = {
@@ -112,7 +112,7 @@ class Job(ABC, Generic[SpecOfKind, PartOfKind]):
             checkpoint = part.checkpoint
             model |= {"dtype": checkpoint.dtype, "revision": None if checkpoint.local else checkpoint.revision}
             with self._naming(checkpoint.spec):
-                part.survey(earlier.part(part.label) if earlier else None)
+                part.reconcile_with_store(earlier.part(part.label) if earlier else None)
             record.models.append(part.record)
             record.warnings += [f"{part.label}: {each}" if len(labels) > 1 else each for each in part.warnings]
         hashes = {"spec_hash": digest(resolved), "items_hash": digest([(each.id, each.fields) for each in self.items])}

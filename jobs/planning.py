@@ -5,20 +5,20 @@ from contextlib import suppress
 from typing import Any
 
 from ..analysis.design import Family
-from ..schemas.assess import AssessSpec
 from ..schemas.errors import NoItemsYet, about
-from ..schemas.experiment import ExperimentSpec
-from ..schemas.fit import FitSpec
-from ..schemas.probe import ProbeSpec
-from ..schemas.spec import Spec
+from ..schemas.spec.kinds import Spec
+from ..schemas.spec.kinds.assess_spec import AssessSpec
+from ..schemas.spec.kinds.experiment_spec import ExperimentSpec
+from ..schemas.spec.kinds.fit_spec import FitSpec
+from ..schemas.spec.kinds.probe_spec import ProbeSpec
 from ..storage.store import Store
-from .assess import AssessJob
-from .experiment import ExperimentJob
-from .fit import FitJob
+from .assess.assess_job import AssessJob
+from .experiment.experiment_job import ExperimentJob
+from .fit.fit_job import FitJob
 from .job import Job
-from .known_models import KnownModels
-from .probe import ProbeJob
+from .probe_job import ProbeJob
 from .registration import registered_tests
+from .resources.known_models import KnownModels
 
 
 class Plan:

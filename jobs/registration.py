@@ -14,11 +14,11 @@ from typing import Any
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from ..prompts.items import Item
-from ..schemas.documents import read_text
 from ..schemas.errors import InputError, first_line, quote
-from ..schemas.job import JobSpec
-from ..schemas.records import Registration, Standing, now
-from ..schemas.trials import digest
+from ..schemas.loading.documents import read_text
+from ..schemas.runtime.records import Registration, Standing, now
+from ..schemas.runtime.trials import digest
+from ..schemas.spec.kinds.job_spec import JobSpec
 from ..storage.atomic import atomically
 
 _OF_THE_MACHINE = {"replicas", "unit_size", "output"}

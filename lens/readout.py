@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .directions import Lens
-from .head import sound, top_of
+from .lens import Lens
+from .lm_head import sound, top_of
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

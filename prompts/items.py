@@ -10,16 +10,16 @@ from typing import Any
 import pyarrow as pa
 
 from ..schemas.errors import InputError, NoItemsYet, about, quote
-from ..schemas.items import GENERATED, ItemsSpec, repository_of
-from ..schemas.trials import Key
-from .derive import Derive
-from .hub import HubSplit
+from ..schemas.runtime.trials import Key
+from ..schemas.spec.items_spec import GENERATED, ItemsSpec, repository_of
 from .options import with_options
-from .rows import Block, FileHints, ParquetBlock, SourceBlock, read_blocks, renamed
-from .sets import bundled_block, generated_block
+from .row_sql.derive import Derive
+from .row_sql.where import Where
+from .sources.bundled_sets import bundled_block, generated_block
+from .sources.hub import HubSplit
+from .sources.row_blocks import Block, FileHints, ParquetBlock, SourceBlock, read_blocks, renamed
 from .templates import ItemFields
 from .templates import field_text as field_text
-from .where import Where
 
 Select = Callable[[str], pa.Table]
 """Runs a query over the store."""

@@ -5,8 +5,8 @@ from string import ascii_uppercase
 from typing import Any
 
 from ..schemas.errors import InputError, quote
-from ..schemas.items import OptionsSpec
-from ..schemas.paths import field_name, value_at
+from ..schemas.fields.field_paths import field_name, value_at
+from ..schemas.spec.items_spec import OptionsSpec
 from .templates import as_text, field_text, render
 
 

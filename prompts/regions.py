@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from ..schemas.errors import InputError, Unusable, quote
-from ..schemas.places import THINKING, Chain, Places, Region, Spans, spans_of, within
-from ..schemas.positions import AtWord, Positions, Within, parse_index, resolve_positions
+from ..schemas.fields.places import THINKING, Chain, Places, Region, Spans, spans_of, within
+from ..schemas.fields.positions import AtWord, Positions, Within, parse_index, resolve_positions
 from .items import Item
 from .templates import render
 from .tokenising import Prompt, Prompter

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..schemas.errors import InputError, MissingField, quote
-from ..schemas.paths import split_path, value_at
-from ..schemas.templates import parse_template, stays_text, stray_paths
+from ..schemas.fields.field_paths import split_path, value_at
+from ..schemas.fields.template_syntax import parse_template, stays_text, stray_paths
 
 
 class ItemFields(dict[str, Any]):

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ..schemas.errors import InputError, about, first_line, quote
-from ..schemas.formats import Format
+from ..schemas.spec.format_spec import FormatSpec
 from .items import Item
 from .templates import list_in, render
 
@@ -47,7 +47,7 @@ def tokenise_raw(tokenizer: Any, text: str) -> tuple[int, ...]:
 class Prompter:
     """One format, for one tokenizer."""
 
-    def __init__(self, form: Format, tokenizer: Any) -> None:
+    def __init__(self, form: FormatSpec, tokenizer: Any) -> None:
         self.format, self._tokenizer = form, tokenizer
         self._turn_start = ""
         if not form.chat:

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from ..schemas.changes import Change, list_changes
 from ..schemas.errors import InputError, RunError, about, quote, suggest
-from ..schemas.hardware import Node
-from ..schemas.reading import SpecSource, read_specs, read_written
-from ..schemas.records import JobRecord
+from ..schemas.loading.overrides import Change, list_changes
+from ..schemas.loading.spec_files import SpecSource, read_specs, read_written
+from ..schemas.runtime.hardware import Node
+from ..schemas.runtime.records import JobRecord
 from ..storage import sql
 from ..storage.store import Store
-from . import remote
-from .reporting import report
-from .watching import chosen_address, delete, list_jobs, logs, query, status, stop
+from .operations.reporting import report
+from .operations.watching import chosen_address, delete, list_jobs, logs, query, status, stop
+from .remote import head_calls
 
 if TYPE_CHECKING:
+    from ..jobs.experiment.regrade import Regraded
     from ..jobs.planning import Plan
-    from ..jobs.regrade import Regraded
     from .grid import Grid
 
 __all__ = [
@@ -68,7 +68,7 @@ def submit(
     """
     if address := chosen_address(address):
         records = []
-        for answer in remote.submit(address, store, read_written(spec, list_changes(changes, limit))):
+        for answer in head_calls.submit(address, store, read_written(spec, list_changes(changes, limit))):
             record = JobRecord.model_validate(answer["record"])
             if listener := on_done if answer["ended"] else on_start:
                 listener(record)
@@ -79,8 +79,8 @@ def submit(
     if not wait:
         raise InputError("--no-wait needs a cluster that outlasts the command. Run `jsvc up`, and give its --address.")
     plan, nodes = _plan(spec, store, list_changes(changes, limit))
-    from .driver import run
-    from .preflight import in_turn, prepare
+    from .driver.job_driver import run
+    from .driver.preflight import in_turn, prepare
 
     with _naming(spec):
         prepare(plan.settled, nodes)
@@ -97,9 +97,9 @@ def dry_run(
 ) -> list[dict[str, Any]]:
     """For each job, what `submit` would run: each stage's trials, placement and memory. It needs no weights."""
     if address := chosen_address(address):
-        return remote.rehearse(address, "dry_run", store, read_written(spec, list_changes(changes, limit)))
+        return head_calls.rehearse(address, "dry_run", store, read_written(spec, list_changes(changes, limit)))
     plan, nodes = _plan(spec, store, list_changes(changes, limit))
-    from .preflight import preflight
+    from .driver.preflight import preflight
 
     with _naming(spec):
         return [preflight(job, nodes) for job in plan.jobs.values()] + _waiting(plan)
@@ -116,9 +116,11 @@ def pilot(
 ) -> list[dict[str, Any]]:
     """For each job, the seconds that `submit` would take, going by a run of its first `items`. It stores nothing."""
     if address := chosen_address(address):
-        return remote.rehearse(address, "pilot", store, read_written(spec, list_changes(changes, limit)), items=items)
+        return head_calls.rehearse(
+            address, "pilot", store, read_written(spec, list_changes(changes, limit)), items=items
+        )
     plan, nodes = _plan(spec, store, list_changes(changes, limit))
-    from .piloting import estimate
+    from .operations.piloting import estimate
 
     with _naming(spec):
         return estimate(plan, nodes, items) + [{"job": name, "waits": True} for name in sorted(plan.provisional)]
@@ -159,7 +161,7 @@ def regrade(job: str, store: str | Path | None = None, spec: SpecSource | None =
 
     With `spec`, the job takes the `grade` and the gold answers that it has there.
     """
-    from ..jobs.regrade import regrade
+    from ..jobs.experiment.regrade import regrade
     from ..prompts.items import pin, read_items
 
     opened, grade, items, formats = Store(store), None, [], None
@@ -232,7 +234,7 @@ def _naming(spec: SpecSource) -> AbstractContextManager[None]:
 def _plan(spec: SpecSource, store: str | Path | None, changes: list[Change]) -> tuple["Plan", list[Node]]:
     specs, opened = read_specs(spec, changes), Store(store)
     from ..jobs.planning import Plan  # Only now, so that a slip in the spec is reported before torch has loaded.
-    from .preflight import machines
+    from .driver.preflight import machines
 
     nodes = machines()
     with _naming(spec):

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from ..schemas.errors import InputError, RunError
-from ..schemas.reading import read_written
-from ..schemas.spec import Spec
-from . import watching
-from .carrying import join_pieces, read_piece, with_files
-from .remote import MARK
+from ..schemas.loading.spec_files import read_written
+from ..schemas.spec.kinds import Spec
+from .operations import watching
+from .remote.file_transfer import join_pieces, read_piece, with_files
+from .remote.head_calls import MARK
 
 
 def _tell(**message: Any) -> None:

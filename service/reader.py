@@ -5,21 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..jobs.checkpoint import Checkpoint
-from ..jobs.instruments import Instruments
-from ..jobs.readings import reading_of
-from ..jobs.scene import Scene
+from ..jobs.experiment.plan.item_resolver import ItemResolver
+from ..jobs.experiment.plan.model_resources import ModelResources
+from ..jobs.experiment.plan.readout_trials import reading_of
+from ..jobs.resources.checkpoint import Checkpoint
 from ..prompts.items import Item
 from ..prompts.tokenising import Prompter
 from ..schemas.errors import InputError, Unusable, about
-from ..schemas.experiment import ReadSpec
-from ..schemas.hardware import Placement, Site
-from ..schemas.reading import read_specs
-from ..schemas.trials import Decoding, Key, Trial
+from ..schemas.loading.spec_files import read_specs
+from ..schemas.runtime.hardware import Placement, Site
+from ..schemas.runtime.trials import Decoding, Key, Trial
+from ..schemas.spec.kinds.experiment_spec import ReadSpec
 from ..storage.store import Store
-from ..workers.hooked import HookedEngine
-from ..workers.machine import this_machine
-from ..workers.replica import start_engine
+from ..workers.devices.machine import this_machine
+from ..workers.engine import start_engine
+from ..workers.hooked.hooked_engine import HookedEngine
 from .grid import Grid
 
 
@@ -42,7 +42,7 @@ class Reader:
         spec = self._spec({}, chat=False)
         with about("model"):
             checkpoint = Checkpoint(spec.chosen_models[0], None, bool(self._cards))
-        self._instruments = Instruments(spec, checkpoint, Store(store), {})
+        self._resources = ModelResources(spec, checkpoint, Store(store), {})
         self._engine: HookedEngine | None = None
 
     def _spec(self, readout: Mapping[str, Any], chat: bool) -> ReadSpec:
@@ -58,40 +58,40 @@ class Reader:
         track = list(dict.fromkeys([track] if isinstance(track, str) else track))
         fields = {f"word{n}": word for n, word in enumerate(track)}
         spec = self._spec({"top": top, "vocabulary": vocabulary, "track": {n: [f"{{{n}}}"] for n in fields}}, chat)
-        instruments, item = self._instruments, Item("text", {"text": text, **fields})
-        scene = Scene(
-            spec, "text", item, Prompter(spec.formats["text"], instruments.checkpoint.tokenizer), instruments, {}
+        resources, item = self._resources, Item("text", {"text": text, **fields})
+        resolver = ItemResolver(
+            spec, "text", item, Prompter(spec.formats["text"], resources.checkpoint.tokenizer), resources, {}
         )
         assert spec.readout
         try:
-            planned = scene.readout(spec.readout)
+            planned = resolver.readout(spec.readout)
         except Unusable as error:
             raise InputError(
                 f"{error}. A lens reads single tokens: track a shorter word, or its first token."
             ) from None
-        instruments.note(None, planned.readout)
-        trial = reading_of(Trial(Key("text", "text", "clean"), scene.prompt_ids, Decoding(0)), planned)
+        resources.note(None, planned.readout)
+        trial = reading_of(Trial(Key("text", "text", "clean"), resolver.prompt_ids, Decoding(0)), planned)
         assert trial
         (output,) = self._start().generate([trial])
         assert output.recordings
-        texts, layers = instruments.words.texts, planned.readout.layers
-        grid = Grid([texts[token] for token in scene.prompt_ids], list(layers), {}, {word: {} for word in track})
+        texts, layers = resources.words.texts, planned.readout.layers
+        grid = Grid([texts[token] for token in resolver.prompt_ids], list(layers), {}, {word: {} for word in track})
         for each in output.recordings.readings:
             grid.top.setdefault(each.layer, []).extend(
                 [texts[n] for n in ids if n >= 0] for ids in each.top_ids.tolist()
             )
             for n, word in enumerate(track):
                 grid.ranks[word].setdefault(each.layer, []).extend(each.ranks[:, n].tolist())
-        return replace(grid, warnings=list(instruments.lens.warnings))
+        return replace(grid, warnings=list(resources.lens.warnings))
 
     def _start(self) -> HookedEngine:
         """Only once the first text has passed its checks, since the weights may take an hour."""
         if not self._engine:
-            self._instruments.checkpoint.fetch()
-            self._instruments.survey()
+            self._resources.checkpoint.fetch()
+            self._resources.reconcile_with_store()
             many = self._cards > 1
             placement = Placement("pipeline" if many else "single", max(self._cards, 1), bool(self._cards), 0)
-            engine = start_engine(*self._instruments.setup(masks=True), Site(placement))
+            engine = start_engine(*self._resources.setup(masks=True), Site(placement))
             assert isinstance(engine, HookedEngine)
             self._engine = engine
         return self._engine

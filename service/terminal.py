@@ -83,3 +83,8 @@ def show_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]], file: TextIO
         return ("'" if formula else "") + (printable(text) if on_a_terminal else text)
 
     csv.writer(file).writerows([cell(value) for value in row] for row in (columns, *rows))
+
+
+def say(message: str) -> None:
+    """Tell the user something on stderr, which keeps stdout for results."""
+    Console(stderr=True).print(plain(message), soft_wrap=True)

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import Damaged, quote
-from ..schemas.records import JobRecord, ModelRecord
-from ..schemas.tables import MAIN_TABLES
-from ..schemas.trials import Key
+from ..schemas.runtime.records import JobRecord, ModelRecord
+from ..schemas.runtime.tables import MAIN_TABLES
+from ..schemas.runtime.trials import Key
 from .store import Store
 
 if TYPE_CHECKING:
-    from ..schemas.experiment import ExperimentSpec
+    from ..schemas.spec.kinds.experiment_spec import ExperimentSpec
 
 
 def trials_sql(records: Sequence[JobRecord], names: Sequence[str]) -> str:
@@ -43,7 +43,7 @@ def outdated_trials(store: Store, record: JobRecord) -> list[dict[str, Any]]:
 
 
 def _outdated(store: Store, record: JobRecord, part: ModelRecord) -> set[Key]:
-    from ..schemas.spec import KINDS  # Only now, so that the usual query starts at once.
+    from ..schemas.spec.kinds import KINDS  # Only now, so that the usual query starts at once.
 
     spec: Any = KINDS[record.kind].model_validate(record.spec)
     rows = store.read(spec.table, record.job, part.model, Key._fields, distinct=True)
@@ -77,7 +77,7 @@ def _analysed(store: Store, record: JobRecord, part: ModelRecord) -> set[Key] | 
 
 def _has_arm(spec: "ExperimentSpec", part: ModelRecord, key: Key) -> bool:
     """Whether the spec has the trial's cell, seed, sample and window."""
-    from ..schemas.conditions import seeds_of, sweep_of
+    from ..schemas.spec.conditions import seeds_of, sweep_of
 
     if (key.format, key.condition) not in spec.cells.values():
         return False

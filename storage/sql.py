@@ -13,8 +13,8 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from ..schemas.errors import Damaged, InputError, first_line
-from ..schemas.records import JobRecord
-from ..schemas.tables import MAIN_TABLES, TABLES, job_rows
+from ..schemas.runtime.records import JobRecord
+from ..schemas.runtime.tables import MAIN_TABLES, TABLES, job_rows
 from . import older_jobs
 from .damage import hints_at_damage
 from .folder import Folder

@@ -27,10 +27,10 @@ from pyarrow import fs
 from pydantic import ValidationError
 
 from ..schemas.errors import Damaged, InputError, first_line, quote, suggest
-from ..schemas.fields import check_job_name
-from ..schemas.records import FORMAT_VERSION, JobRecord, now
-from ..schemas.tables import MAIN_TABLES, TABLES, job_rows
-from ..schemas.trials import Key
+from ..schemas.fields.field_types import check_job_name
+from ..schemas.runtime.records import FORMAT_VERSION, JobRecord, now
+from ..schemas.runtime.tables import MAIN_TABLES, TABLES, job_rows
+from ..schemas.runtime.trials import Key
 from .bucket import Bucket
 from .damage import damaged_table_file, is_out_of_reach
 from .folder import FileLock, Folder

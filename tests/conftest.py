@@ -48,7 +48,7 @@ def finished(tmp_path_factory, model_folder):
 
 @pytest.fixture
 def without_ray(monkeypatch):
-    monkeypatch.setattr("jsvc.service.driver.private_cluster", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr("jsvc.service.driver.job_driver.private_cluster", lambda: pytest.fail("Ray was started"))
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import tiny
 import transformers
 from hub_server import serving
 
-from jsvc.lens.published import choose
+from jsvc.lens.files.published import choose
 from jsvc.prompts.items import read_items
-from jsvc.schemas.reading import read_specs, read_written
+from jsvc.schemas.loading.spec_files import read_specs, read_written
 from jsvc.service.api import validate
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -9,8 +9,8 @@ from typing import Any
 import ray
 
 from ..schemas.errors import InputError, quote
-from ..schemas.hardware import CARD_LABEL, Node
-from .machine import card_memory
+from ..schemas.runtime.hardware import CARD_LABEL, Node
+from .devices.machine import card_memory
 
 _PROBE_SECONDS = 120
 

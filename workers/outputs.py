@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Literal
 
-from ..schemas.trials import Decoding, Generation, Key, Progress, Unit
+from ..schemas.runtime.trials import Decoding, EngineProgress, Generation, Key, Unit
 
 Detokenise = Callable[[Sequence[int]], str]
 
@@ -52,8 +52,8 @@ class Outputs:
         """The trial's whole item is then left out of the unit's output."""
         self._units[unit][key] = f"{key.cell}: {error}"
 
-    def progress(self) -> Progress:
-        progress = Progress({}, self.work, self.tokens)
+    def progress(self) -> EngineProgress:
+        progress = EngineProgress({}, self.work, self.tokens)
         self.work = self.tokens = 0
         for name in [name for name, outputs in self._units.items() if all(outputs.values())]:
             outputs = self._units.pop(name)

@@ -9,8 +9,8 @@ from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import Any
 
-from ...schemas.templates import fields_named
-from .source import Rows, Source
+from ...schemas.fields.template_syntax import fields_named
+from .reported_job import ReportedJob, Rows
 
 _LONGEST_TEXT, _MOST_POSITIONS, _MOST_GRIDS = 6000, 120, 40
 _KEY = "model, item, format, condition, seed, sample, window_start"
@@ -25,7 +25,7 @@ _ARMS = {
 }
 
 
-def items(source: Source, budget: int) -> dict[str, Any] | None:
+def items(source: ReportedJob, budget: int) -> dict[str, Any] | None:
     """The first items that fit in about `budget` bytes."""
     if not (arms_sql := _ARMS.get(source.record.kind)):
         return None
@@ -69,7 +69,7 @@ def _shortened(value: Any) -> str:
     return text if rest <= 0 else f"{text[:_LONGEST_TEXT]} [{rest:,} more characters are left out]"
 
 
-def _arms(source: Source, rows: Rows) -> list[list[Any]]:
+def _arms(source: ReportedJob, rows: Rows) -> list[list[Any]]:
     """Each as: cell, label, correct, cut off, the number of its first differing token, and its text round that word."""
     baselines = {
         (row["format"], row["sample"]): row for row in rows if row["condition"] == source.baseline(row["format"])
@@ -93,7 +93,7 @@ def _arms(source: Source, rows: Rows) -> list[list[Any]]:
     return arms
 
 
-def grids(source: Source, budget: int) -> dict[str, Any] | None:
+def grids(source: ReportedJob, budget: int) -> dict[str, Any] | None:
     """Of the first trials that fit in about `budget` bytes, each at its last positions."""
     sql = f"""SELECT {_KEY}, count(DISTINCT position) AS positions, count(DISTINCT layer) AS layers
               FROM (FROM readouts WHERE job = $job AND len(top_tokens) > 0)

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...schemas.records import POOLED, Estimate
+from ...schemas.runtime.records import POOLED, Estimate
 from ..wording import what
 from . import charts
-from .source import Rows, Source
+from .reported_job import ReportedJob, Rows
 
 _MOST_ESTIMATES, _MOST_PANELS, _MOST_POINTS = 80, 24, 300
 _PAIRED = {"right in both": "#9ecae1", "lost": "#d55e00", "gained": "#009e73", "wrong in both": "#d9d9d9"}
@@ -29,9 +29,9 @@ class Figure(NamedTuple):
     svg: str
 
 
-def forests(sources: Sequence[Source]) -> Iterator[Figure]:
+def forests(sources: Sequence[ReportedJob]) -> Iterator[Figure]:
     """One for each quantity and null, with all jobs and models in it."""
-    groups: dict[tuple[str, float | None], list[tuple[Source, Estimate]]] = defaultdict(list)
+    groups: dict[tuple[str, float | None], list[tuple[ReportedJob, Estimate]]] = defaultdict(list)
     for source in sources:
         for row in source.record.contrasts:
             if row.estimate is not None and row.window_start < 0:
@@ -71,7 +71,7 @@ def _scaled(row: Any, unit: str) -> dict[str, float | None]:
     return {name: value and value * (100 if unit == "accuracy" else 1) for name, value in values.items()}
 
 
-def cells(sources: Sequence[Source]) -> Iterator[Figure]:
+def cells(sources: Sequence[ReportedJob]) -> Iterator[Figure]:
     rows = [
         {"panel": name.replace("_", " "), "label": cell.cell, "value": value}
         | {"series": f"{source.record.job} · " * (len(sources) > 1) + cell.model}
@@ -86,7 +86,7 @@ def cells(sources: Sequence[Source]) -> Iterator[Figure]:
         yield Figure("Cells", caption, charts.bars([row for row in rows if row["panel"] in panels]))
 
 
-def of_one_job(source: Source) -> Iterator[Figure]:
+def of_one_job(source: ReportedJob) -> Iterator[Figure]:
     makers = (
         (_windows, _paired_answers, _paired_scores, _by_layer, _along_chains) if source.cell_names else (_assessed,)
     )
@@ -105,7 +105,7 @@ def _first_panels(rows: Rows) -> tuple[Rows, str]:
     return [row for row in rows if row["panel"] not in rest], f" {len(rest)} more panels are left out." * bool(rest)
 
 
-def _windows(source: Source) -> Iterator[Figure]:
+def _windows(source: ReportedJob) -> Iterator[Figure]:
     by_metric: dict[str, Rows] = defaultdict(list)
     for row in source.record.contrasts:
         if not row.subgroup and row.token_limit < 0:
@@ -127,7 +127,7 @@ def _windows(source: Source) -> Iterator[Figure]:
         yield from _lines("Windows: accuracy", "Over all kept items.", rows, "the window's first layer", "accuracy")
 
 
-def _pairs(source: Source, sql: str, **parameters: Any) -> Iterator[tuple[str, float, float]]:
+def _pairs(source: ReportedJob, sql: str, **parameters: Any) -> Iterator[tuple[str, float, float]]:
     """For each item and cell: a label, its `value` in the format's baseline, and its own."""
     rows = source.by_cell(sql, **parameters)
     values = {(row["model"], row["item"], row["format"], row["condition"]): row["value"] for row in rows}
@@ -139,7 +139,7 @@ def _pairs(source: Source, sql: str, **parameters: Any) -> Iterator[tuple[str, f
             yield source.whose(row["model"], f"{row['cell']} against {baseline}"), before, row["value"]
 
 
-def _paired_answers(source: Source) -> Iterator[Figure]:
+def _paired_answers(source: ReportedJob) -> Iterator[Figure]:
     sql = """SELECT model, item, format, condition, avg(correct::INT) AS value FROM outcomes($job)
              WHERE window_start < 0 AND correct IS NOT NULL GROUP BY ALL ORDER BY ALL"""
     counts: Counter[tuple[str, str]] = Counter()
@@ -152,7 +152,7 @@ def _paired_answers(source: Source) -> Iterator[Figure]:
         yield Figure("Items, paired", caption, charts.stacks(rows, _PAIRED))
 
 
-def _paired_scores(source: Source) -> Iterator[Figure]:
+def _paired_scores(source: ReportedJob) -> Iterator[Figure]:
     sql = """SELECT model, item, format, condition, avg(logprob) AS value
              FROM (FROM scores WHERE job = $job) NATURAL JOIN _trials($job)
              WHERE window_start < 0 AND candidate = $candidate GROUP BY 1, 2, 3, 4 ORDER BY hash(item), model"""
@@ -168,14 +168,14 @@ def _paired_scores(source: Source) -> Iterator[Figure]:
             yield Figure(f"Items, paired: log p({candidate})", caption, charts.scatter(rows, "baseline", "edited"))
 
 
-def _by_concept(source: Source, sql: str) -> Rows:
+def _by_concept(source: ReportedJob, sql: str) -> Rows:
     return [
         row | {"panel": source.whose(row["model"], row["cell"]), "series": row["concept"]}
         for row in source.by_cell(sql)
     ]
 
 
-def _by_layer(source: Source) -> Iterator[Figure]:
+def _by_layer(source: ReportedJob) -> Iterator[Figure]:
     sql = """SELECT model, format, condition, concept, layer AS x, median(best) AS y, avg(along) AS projection FROM (
                  SELECT model, item, format, condition, seed, sample, window_start, concept, layer,
                      min(rank) AS best, avg(projection) AS along
@@ -188,7 +188,7 @@ def _by_layer(source: Source) -> Iterator[Figure]:
     yield from _lines("Projection by layer", "The mean, on a probe's direction.", projected, "layer", "projection")
 
 
-def _along_chains(source: Source) -> Iterator[Figure]:
+def _along_chains(source: ReportedJob) -> Iterator[Figure]:
     rows = _by_concept(source, "SELECT *, 10 * stage - 5 AS x FROM chain_stages($job, stages := 10)")
     caption, x = "By tenths of the chain, at the best layer read. Each chain weighs the same.", "% of the chain"
     yield from _lines(
@@ -198,7 +198,7 @@ def _along_chains(source: Source) -> Iterator[Figure]:
     yield from _lines("Top-10 share along the chain", caption, shares, x, "share of positions in the top 10")
 
 
-def _assessed(source: Source) -> Iterator[Figure]:
+def _assessed(source: ReportedJob) -> Iterator[Figure]:
     rows = source.rows("FROM assessments WHERE job = $job ORDER BY model, lens = 'logit', lens, task, layer")
     rows = [row | {"series": source.whose(row["model"], row["lens"])} for row in rows]
     rows = [row for row in rows if source.record.part(row["model"])]

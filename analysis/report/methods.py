@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from ...schemas.layers import describe_layers
-from ...schemas.records import JobRecord, ModelRecord
-from ..graders import GRADERS
+from ...schemas.fields.layers import describe_layers
+from ...schemas.runtime.records import JobRecord, ModelRecord
 from ..grading import GRADER_VERSION
-from ..statistics import DRAWS, draws_for
+from ..grading.graders import GRADERS
+from ..statistics.resampling import DRAWS, draws_for
 from ..wording import describe_registration, tests_in
 
 _EDITS = {

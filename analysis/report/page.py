@@ -9,15 +9,15 @@ import duckdb
 from jinja2 import Environment, StrictUndefined
 
 from ...schemas.errors import InputError
-from ...schemas.records import now
-from ...schemas.tables import MAIN_TABLES
-from ...schemas.trials import Key
+from ...schemas.runtime.records import now
+from ...schemas.runtime.tables import MAIN_TABLES
+from ...schemas.runtime.trials import Key
 from ...storage.sql import connect, explain_failure
 from ...storage.store import Store
 from ..wording import Estimates, cell_table, describe_registration, tests_in
 from . import browsing, figures
 from .methods import methods
-from .source import Source
+from .reported_job import ReportedJob
 
 # Bytes for the whole page, so that it can be mailed.
 _FOR_ITEMS, _FOR_GRIDS = 7_000_000, 3_000_000
@@ -30,13 +30,13 @@ def build_page(store: Store, jobs: Sequence[str]) -> str:
         records = [store.record(job) for job in dict.fromkeys(jobs)]
         try:
             with connect(store, [record.job for record in records]) as connection:
-                return _render([Source(connection, record) for record in records])
+                return _render([ReportedJob(connection, record) for record in records])
         except duckdb.Error as error:
             failure = error
     raise InputError(f"the results in {store.address!r} can't be read: {explain_failure(store, jobs, failure)}")
 
 
-def _render(sources: Sequence[Source]) -> str:
+def _render(sources: Sequence[ReportedJob]) -> str:
     def own(name: str) -> str:
         return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
@@ -52,7 +52,7 @@ def _render(sources: Sequence[Source]) -> str:
     )
 
 
-def _section(source: Source, shares: int) -> dict[str, Any]:
+def _section(source: ReportedJob, shares: int) -> dict[str, Any]:
     record = source.record
     if record.state == "done" and (table := MAIN_TABLES.get(record.kind)):
         stored = f"SELECT model, {', '.join(Key._fields)} FROM {table} WHERE job = $job"

@@ -5,7 +5,7 @@ import tiny
 import torch
 from plain import Plain
 
-from jsvc.lens.files import read_matrices
+from jsvc.lens.files.lens_file import read_matrices
 from jsvc.service import InputError, submit
 
 SENSES = [

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from jsvc.lens import edits
-from jsvc.lens.directions import Lens
-from jsvc.lens.head import Head
+from jsvc.lens import edit_maths
+from jsvc.lens.lens import Lens
+from jsvc.lens.lm_head import LMHead
 from jsvc.lens.noise import unit_noise
 from jsvc.lens.projection import orthonormalise, project
 
@@ -22,12 +22,12 @@ def lens_of(seed, common=1.0, **options):
     norm, linear = nn.RMSNorm(D), nn.Linear(D, 300, bias=False)
     norm.weight.uniform_(0.3, 3)
     linear.weight.normal_().add_(common * torch.randn(D))
-    return Lens(Head(norm, linear, 300), {0: torch.eye(D) + 0.05 * torch.randn(D, D)}, **options)
+    return Lens(LMHead(norm, linear, 300), {0: torch.eye(D) + 0.05 * torch.randn(D, D)}, **options)
 
 
 def ablate_top(*arguments):
     """What is removed."""
-    return -edits.ablate_top(*arguments)[0]
+    return -edit_maths.ablate_top(*arguments)[0]
 
 
 def scores(lens, hidden):
@@ -69,27 +69,27 @@ def test_guarded_tokens_are_never_selected_and_only_protection_holds_their_coord
 def test_a_protected_coordinate_does_not_move(seed, removed, protected):
     lens, hidden = lens_of(seed, common=3), torch.randn(1, D)
     directions = lens.directions(0, torch.arange(removed + protected)[None]).split([removed, protected], dim=1)
-    change = edits.ablate(hidden, *directions)
-    assert (edits.unit(directions[1][0]) @ change[0]).abs().max() < 1e-5 < change.norm()
+    change = edit_maths.ablate(hidden, *directions)
+    assert (edit_maths.unit(directions[1][0]) @ change[0]).abs().max() < 1e-5 < change.norm()
 
 
 @given(SEEDS, st.sampled_from([0, 3, 30]))
 def test_a_swap_exchanges_the_clean_coordinates_and_a_second_one_changes_nothing(seed, common):
     pair, (hidden, clean) = lens_of(seed, common).directions(0, torch.tensor([[3, 4]])), torch.randn(2, 1, D)
-    change, shift = edits.swap(hidden, clean, pair, 1.0)
+    change, shift = edit_maths.swap(hidden, clean, pair, 1.0)
     inverse = torch.linalg.pinv(pair[0].double())
     torch.testing.assert_close(
         (hidden + change).double() @ inverse, (clean.double() @ inverse).flip(1), atol=1e-4, rtol=0
     )
-    assert edits.swap(hidden + change, clean, pair, 1.0)[0].norm() < 1e-4 * max(change.norm(), 1)
+    assert edit_maths.swap(hidden + change, clean, pair, 1.0)[0].norm() < 1e-4 * max(change.norm(), 1)
 
     other = torch.randn(1, 2, D)
-    inside, outside = (edits.component(change, other, part) for part in (True, False))
+    inside, outside = (edit_maths.component(change, other, part) for part in (True, False))
     torch.testing.assert_close(inside + outside, change)
     assert (other[0] @ outside[0]).abs().max() < 1e-4
-    redirected = edits.redirect(change, shift, other)
+    redirected = edit_maths.redirect(change, shift, other)
     torch.testing.assert_close(
-        (redirected.norm(), edits.component(redirected, other, True)), (change.norm(), redirected)
+        (redirected.norm(), edit_maths.component(redirected, other, True)), (change.norm(), redirected)
     )
 
 

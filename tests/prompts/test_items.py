@@ -10,7 +10,7 @@ from hub_server import parquet
 
 from jsvc.prompts.items import field_text, read_items
 from jsvc.schemas.errors import InputError
-from jsvc.schemas.items import ItemsSpec
+from jsvc.schemas.spec.items_spec import ItemsSpec
 
 ROWS = [{"k": "007", "n": 1, "q": "a\u2028b"}, {"k": "NA", "n": 1, "q": "é"}, {"k": "NA", "n": 2, "q": "c"}]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]

@@ -4,11 +4,11 @@ import tiny
 from jsvc.prompts.items import Item
 from jsvc.prompts.tokenising import Prompter
 from jsvc.schemas.errors import InputError
-from jsvc.schemas.formats import Format
+from jsvc.schemas.spec.format_spec import FormatSpec
 
 
 def prompt(chat_template=tiny.TEMPLATE, **form):
-    prompter = Prompter(Format(**{"template": "{q}?", **form}), tiny.tokenizer(chat_template))
+    prompter = Prompter(FormatSpec(**{"template": "{q}?", **form}), tiny.tokenizer(chat_template))
     return prompter.prompt(Item("0", {"q": "Why"}))
 
 

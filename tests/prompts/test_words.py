@@ -7,14 +7,14 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from jsvc.prompts.items import Item
 from jsvc.prompts.tokenising import Prompter
 from jsvc.prompts.words import Words
-from jsvc.schemas.formats import Format
+from jsvc.schemas.spec.format_spec import FormatSpec
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
     core = Tokenizer(models.BPE())
     splitters = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
-    core.pre_tokenizer, core.decoder = pre_tokenizers.Sequence(splitters), decoders.ByteLevel()
+    core.pre_tokenizer, core.adapter = pre_tokenizers.Sequence(splitters), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
     core.train_from_iterator(["It is Paris or twenty", "six or six", "Paris"], trainer)
     core.add_special_tokens(["<|end|>"])
@@ -44,7 +44,7 @@ def test_the_mask_hides_control_tokens_that_are_not_special_and_no_word(tokenize
 @pytest.mark.parametrize(("answer", "expected"), [("Paris", "It is"), ("6", "It is "), ("24", "It is ")])
 def test_auto_leaves_a_space_only_before_an_answer_that_does_not_bring_its_own(tokenizer, written, answer, expected):
     def text(rule):
-        form = Format(template="{text}", chat=False, trailing_space=rule)
+        form = FormatSpec(template="{text}", chat=False, trailing_space=rule)
         return Prompter(form, tokenizer).prompt(Item("a", {"text": written}), answer).text
 
     assert (text("auto"), text("keep"), text("strip")) == (expected, written, "It is")

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from studies import JSVC, plain_rows, save
 
-from jsvc.lens.files import read_lens
+from jsvc.lens.files.lens_file import read_lens
 from jsvc.service import connect
 
 pytestmark = pytest.mark.slow

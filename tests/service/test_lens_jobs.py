@@ -9,9 +9,9 @@ from clusters import alive, wait_for
 from in_process import TEXTS, fit_spec, without_replicas, write_json
 from studies import JSVC, changed, save
 
-from jsvc.lens.files import read_lens
+from jsvc.lens.files.lens_file import read_lens
 from jsvc.service import connect, submit
-from jsvc.service.cluster import private_cluster
+from jsvc.service.cluster.private import private_cluster
 from jsvc.storage.store import Store
 
 pytestmark = pytest.mark.slow

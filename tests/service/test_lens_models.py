@@ -14,11 +14,12 @@ from safetensors.torch import save, save_file
 from studies import jsvc
 from studies import save as save_spec
 
-from jsvc.jobs.sources import fetch
-from jsvc.lens.files import read_lens
-from jsvc.schemas.reading import read_written
-from jsvc.service import entrypoint, remote, submit
-from jsvc.service.carrying import package
+from jsvc.jobs.resources.lens_sources import fetch
+from jsvc.lens.files.lens_file import read_lens
+from jsvc.schemas.loading.spec_files import read_written
+from jsvc.service import entrypoint, submit
+from jsvc.service.remote import head_calls
+from jsvc.service.remote.file_transfer import package
 from jsvc.storage.store import Store
 
 MATRICES = tiny.random_lens(layers=range(1, 5))
@@ -118,7 +119,9 @@ def test_a_sidecar_travels_to_a_head_with_its_lens(lab, monkeypatch):
     lens = write(lab.folder / "a.safetensors")
     (lab.folder / "a.sidecar.json").write_text(json.dumps({"model_id": "lab/base"}))
     written, packages = read_written(lab.spec("read", lens=lens, **READOUT)), {}
-    carried, pieces = remote._carry(SimpleNamespace(has_package=packages.get, put_package=packages.setdefault), written)
+    carried, pieces = head_calls._carry(
+        SimpleNamespace(has_package=packages.get, put_package=packages.setdefault), written
+    )
     for piece in pieces:  # As Ray unpacks them.
         with zipfile.ZipFile(io.BytesIO(packages[package(piece)])) as archive:
             archive.extractall(lab.folder / "head")

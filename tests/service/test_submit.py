@@ -9,9 +9,9 @@ import torch
 import transformers
 from studies import changed, plain_rows, study
 
-from jsvc.lens.files import read_lens
+from jsvc.lens.files.lens_file import read_lens
 from jsvc.service import InputError, RunError, connect, submit
-from jsvc.service.cluster import private_cluster
+from jsvc.service.cluster.private import private_cluster
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -25,7 +25,7 @@ def test_a_job_grown_in_steps_on_two_replicas_equals_one_run_whole(finished, mon
     narrow = {"items.limit": 5, "conditions.control.seeds": 1, "formats.chat": ..., "contrasts": ...}
     (first,) = submit(changed(finished.spec, narrow), tmp_path)
     files = {path: path.stat().st_mtime_ns for path in tmp_path.glob("generations/**/*.parquet")}
-    from jsvc.service.pool import Pool
+    from jsvc.service.driver.ray_pool.pool import Pool
 
     feed, loaded = Pool._feed, set()
 

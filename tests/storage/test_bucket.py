@@ -10,7 +10,7 @@ import pytest
 import s3server
 
 from jsvc.schemas.errors import InputError
-from jsvc.schemas.records import JobRecord, ModelRecord
+from jsvc.schemas.runtime.records import JobRecord, ModelRecord
 from jsvc.storage.sql import query
 from jsvc.storage.store import Store
 

@@ -44,7 +44,7 @@ def test_what_a_kill_between_write_and_commit_left_is_not_read_and_the_next_driv
 FILL = """
 import json, os, pathlib, resource, sys
 import numpy, safetensors.numpy
-from jsvc.schemas.records import JobRecord, ModelRecord
+from jsvc.schemas.runtime.records import JobRecord, ModelRecord
 from jsvc.storage.sql import query
 from jsvc.storage.store import Store
 

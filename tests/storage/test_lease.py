@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from jsvc.schemas.errors import InputError
-from jsvc.schemas.records import JobRecord
+from jsvc.schemas.runtime.records import JobRecord
 from jsvc.storage import lease
 from jsvc.storage.store import Store
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.s3
 TIMES = {"BEAT": 0.1, "SILENCE": 1.5, "TRUST": 0.5, "EXPIRY": 2.5}
 DRIVER = f"""
 import sys
-from jsvc.schemas.records import JobRecord
+from jsvc.schemas.runtime.records import JobRecord
 from jsvc.storage import lease
 from jsvc.storage.store import Store
 

@@ -1,8 +1,8 @@
 import pytest
 
 from jsvc.schemas.errors import InputError
-from jsvc.schemas.records import JobRecord, ModelRecord
-from jsvc.schemas.trials import Key
+from jsvc.schemas.runtime.records import JobRecord, ModelRecord
+from jsvc.schemas.runtime.trials import Key
 from jsvc.storage import sql
 from jsvc.storage.store import Store
 

@@ -8,8 +8,8 @@ import pytest
 from studies import snapshot
 
 from jsvc.schemas.errors import InputError
-from jsvc.schemas.records import JobRecord, ModelRecord
-from jsvc.schemas.tables import TABLES
+from jsvc.schemas.runtime.records import JobRecord, ModelRecord
+from jsvc.schemas.runtime.tables import TABLES
 from jsvc.storage.sql import connect, query
 from jsvc.storage.store import Store
 

@@ -1,0 +1,1 @@
+"""From stored rows to metrics: one number for each trial, laid out for pairing."""

@@ -1,0 +1,240 @@
+"""A spec's SQL expression. DuckDB parses it, we point its names at columns, and it runs where no file can be reached.
+
+One that could give another value on the next run, or that sees more than its own row, is refused.
+"""
+
+import copy
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ...schemas.errors import InputError, first_line, quote
+from ...schemas.runtime.trials import Key
+
+Node = dict[str, Any]
+"""Of DuckDB's syntax tree."""
+
+ROW = "#"
+"""The column that numbers the rows which an expression is worked out on."""
+
+_START = "SELECT 1 WHERE "
+_QUOTING = "Text goes in 'single quotes', and a name with '-' or like a keyword in \"double quotes\"."
+_NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
+_ABOUT_NULL = re.compile(r"OPERATOR_(COALESCE|IS_NULL|IS_NOT_NULL)|COMPARE_(NOT_)?DISTINCT_FROM")
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+    for setting in ("temp_directory = ''", "enable_external_access = false", "lock_configuration = true"):
+        database.execute(f"SET {setting}")
+    return database
+
+
+def run(sql: str, tables: Mapping[str, Any], parameters: Collection[Any] = ()) -> pa.Table:
+    """`tables` are Arrow tables or data sets, and are all that the statement can read."""
+    with _database().cursor() as cursor:
+        for name, table in tables.items():
+            cursor.register(name, table)
+        return cursor.sql(sql, params=list(parameters)).to_arrow_table()
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+@cache
+def _unstable_functions() -> set[str]:
+    sql = "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(stability <> 'CONSISTENT')"
+    return {*run(sql, {})[0].to_pylist(), "current_setting"}
+
+
+def _statements(condition: str) -> list[Node]:
+    tree = run("SELECT json_serialize_sql(?)", {}, [_START + condition])[0][0].as_py()
+    return json.loads(tree).get("statements", [])
+
+
+@cache
+def _bare() -> Node:
+    return _statements("true")[0]
+
+
+def _around(node: Node) -> Node:
+    return {**_bare(), "node": {**_bare()["node"], "where_clause": node}}
+
+
+def _parse(text: str) -> Node | None:
+    statements = _statements(text)
+    node = statements[0]["node"].get("where_clause") if statements else None
+    return node if node and [each["node"] for each in statements] == [_around(node)["node"]] else None
+
+
+def spell(node: Node) -> str:
+    tree = json.dumps({"error": False, "statements": [_around(node)]})
+    return run("SELECT json_deserialize_sql(?::JSON)", {}, [tree])[0][0].as_py().removeprefix(_START)
+
+
+def _walk(tree: Any, inside_subqueries: bool = True) -> Iterator[Node]:
+    if isinstance(tree, dict):
+        yield tree
+        tree = [branch for key, branch in tree.items() if inside_subqueries or key != "subquery"]
+    for branch in tree if isinstance(tree, list) else ():
+        yield from _walk(branch, inside_subqueries)
+
+
+def _quote_keywords(text: str, names: Collection[str]) -> str:
+    """So that a condition may be called `full`, and a metric `both`."""
+    pieces = re.split(r"""('[^']*'|"[^"]*"|\w+)""", text)
+    return "".join(identifier(piece) if piece in names else piece for piece in pieces)
+
+
+class Expression:
+    def __init__(self, text: str, names: Collection[str] = (), tables: Collection[str] | None = None) -> None:
+        """`names` may be used though they are keywords. Subqueries may read `tables`; with None there can be none."""
+        self.text = text
+        try:
+            tree = _parse(text) or _parse(_quote_keywords(text, names))
+            nodes = list(_walk(tree))
+        except RecursionError:
+            tree = None
+        # "a -- b" would be `a` and a comment.
+        if not tree or "--" in re.sub(r"""'[^']*'|"[^"]*\"""", "", text):
+            raise InputError(f"{quote(text)} is not one SQL expression. {_QUOTING}")
+        self._tree, self._nodes = tree, nodes
+        self._outer = list(_walk(tree, inside_subqueries=False))
+        self.handles_null = any(_ABOUT_NULL.fullmatch(str(node.get("type"))) for node in self._outer)
+        self.is_a_name = tree["class"] == "COLUMN_REF"
+        self.tables: set[str] = set()
+        self._check_it_sees_one_row(tables)
+        for node in nodes:
+            if (name := node.get("function_name", "").lower()) in _unstable_functions():
+                raise InputError(f"{name}() could give another value on each run. Drop it.")
+            if node.get("sample"):
+                raise InputError(f"{quote(text)} draws a sample, which could differ on each run. Drop it.")
+
+    def _check_it_sees_one_row(self, tables: Collection[str] | None) -> None:
+        barred = {"WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER"} | ({"SUBQUERY"} if tables is None else set())
+        if any(node.get("class") in barred for node in self._outer):
+            what = "subquery, window" if tables is None else "window"
+            raise InputError(f"{quote(self.text)} may use only its own row's values, by name: no {what} or '*'.")
+        own = {entry["key"].lower() for node in self._nodes for entry in node.get("cte_map", {}).get("map", [])}
+        readable = f"A subquery here can read: {', '.join(tables or ['nothing'])}."
+        if hidden := own & {*(tables or ())} or {name for name in own if name.startswith("_")}:
+            raise InputError(f"a WITH clause can't be named {quote(min(hidden))}. Rename it.")
+        for node in self._nodes:
+            if node.get("type") == "BASE_TABLE" and (name := node["table_name"].lower()) not in own:
+                if name not in (tables or ()) or node["schema_name"]:
+                    raise InputError(
+                        f"this job has no table {quote(name)} of a trial's own rows. {readable} "
+                        "'readout' writes readouts, its 'track' writes ranks, and 'record: [edits]' writes edits."
+                    )
+                self.tables.add(name)
+                node |= _own_rows(name) | {"alias": node["alias"] or name}
+            elif node.get("type") == "SHOW_REF" or (
+                node.get("type") == "TABLE_FUNCTION"
+                and node["function"].get("function_name") not in ("unnest", "range", "generate_series")
+            ):
+                raise InputError(f"{quote(self.text)} reads beyond the trial's own rows. {readable}")
+
+    def bind(self, resolve: Callable[[list[str]], list[str]]) -> None:
+        """`resolve` gives the column, and any fields within it, that a dotted name stands for, or raises InputError."""
+        outer = set(map(id, self._outer))
+        lambdas = (node for node in self._nodes if node.get("class") == "LAMBDA")
+        parameters = {each["column_names"][0] for node in lambdas for each in _walk(node["lhs"]) if _is_name(each)}
+        for node in filter(_is_name, self._nodes):
+            try:
+                node["column_names"] = resolve(node["column_names"])
+            except InputError:
+                # The others may be a subquery's or a lambda's own names, which DuckDB checks.
+                if id(node) in outer and node["column_names"][0] not in parameters:
+                    raise
+
+    def compared_with(self, column: str) -> list[str]:
+        """The texts that a column is compared with."""
+        return [
+            text[1:-1].replace("''", "'")
+            for sides in map(_sides, self._nodes)
+            if any(side.get("column_names", [""])[-1] == column for side in sides)
+            for side in sides
+            if side["class"] == "CONSTANT" and (text := spell(side)).startswith("'")
+        ]
+
+    def names(self) -> set[str]:
+        """The columns that it uses."""
+        return {node["column_names"][0] for node in filter(_is_name, self._nodes)}
+
+    def numbers(self) -> set[float]:
+        """The numbers that are written in it."""
+        constants = (spell(node) for node in self._outer if node.get("class") == "CONSTANT")
+        return {float(text) for text in constants if _NUMBER.fullmatch(text)}
+
+    def shape(self) -> str:
+        """A text that is the same for two expressions which differ only in the rows that their subqueries choose.
+
+        A subquery that takes all rows is like none that chooses, since the one's rows include the other's.
+        """
+        tree, choose = copy.deepcopy(self._tree), []
+        for node in _walk(tree):
+            if "where_clause" in node:
+                choose.append(bool(node["where_clause"]))
+                node["where_clause"] = None
+        return f"{spell(tree)} {choose}"
+
+    def check(self, rows: pa.Table, tables: Mapping[str, Any] | None = None) -> pa.DataType:
+        """The type of its values. Of `rows` and `tables`, only the columns count."""
+        none = {"_rows": rows.schema.empty_table(), **(tables or {})}
+        self._run(f"SELECT 1 FROM _rows WHERE ({spell(self._tree)}) IS NULL", none)  # Refuses aggregates and `unnest`.
+        for sides in filter(None, map(_sides, self._outer)):
+            try:
+                kinds = run(f"SELECT {', '.join(map(spell, sides))} FROM _rows", none).schema.types
+            except duckdb.Error:  # Within a lambda.
+                continue
+            if pa.string() in kinds and any(map(is_number, kinds)):
+                raise InputError(
+                    f"{quote(self.text)} compares text with a number, and SQL would take '18.6' for 19. "
+                    "Put the number in single quotes, or write TRY_CAST(… AS DOUBLE) round the text."
+                )
+        return self.values(none["_rows"], tables).type
+
+    def values(self, rows: pa.Table, tables: Mapping[str, Any] | None = None) -> pa.ChunkedArray:
+        """One for each row. `rows` has the column `ROW`; with `tables`, both have a trial's key."""
+        sql = f"SELECT {spell(self._tree)} AS _value FROM _rows ORDER BY _rows.{identifier(ROW)}"
+        return self._run(sql, {"_rows": rows, **(tables or {})})[0]
+
+    def attempt(self, rows: pa.Table) -> pa.ChunkedArray:
+        """As `values`, but NULL in a row where it fails, as the logarithm of a negative number does."""
+        return self._run(f"SELECT TRY({spell(self._tree)}) FROM _rows ORDER BY {identifier(ROW)}", {"_rows": rows})[0]
+
+    def _run(self, sql: str, tables: Mapping[str, Any]) -> pa.Table:
+        try:
+            return run(sql, tables)
+        except duckdb.Error as error:
+            raise InputError(f"{quote(self.text)} fails: {first_line(error)[:240]}") from None
+
+
+def _is_name(node: Node) -> bool:
+    return node.get("class") == "COLUMN_REF"
+
+
+def _sides(node: Node) -> list[Node]:
+    """Of a comparison."""
+    if node.get("class") == "COMPARISON":
+        return [node["left"], node["right"]]
+    return node["children"] if node.get("type") in ("COMPARE_IN", "COMPARE_NOT_IN") else []
+
+
+def _own_rows(table: str) -> Node:
+    """What stands in for a table: its rows of the one trial. DuckDB turns this into a join over all trials."""
+    key = list(map(identifier, Key._fields))
+    same = " AND ".join(f"_{table}.{name} = _rows.{name}" for name in key)
+    sql = f"EXISTS (FROM (SELECT * EXCLUDE ({', '.join(key)}) FROM _{table} WHERE {same}))"
+    return _statements(sql)[0]["node"]["where_clause"]["subquery"]["node"]["from_table"]

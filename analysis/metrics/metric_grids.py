@@ -1,0 +1,90 @@
+"""One model's metrics, laid out for pairing: for each cell, an array over items, windows, seeds and samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..design import NO_WINDOW, WHOLE, Cell, Design, ModelTrials
+from .expressions import ROW
+from .stored_rows import Rows
+from .trial_metrics import Metrics, as_floats, column_of
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class MetricGrid:
+    windows: list[int]
+    seeds: list[int]
+    samples: int
+    planned: Mask
+    """By item: the spec has trials of it in this cell."""
+    complete: Mask
+    """By item: all of them are stored."""
+    metrics: Mapping[str, Floats]
+    """[item, window, seed, sample], with NaN where a trial has no value or its item is not complete."""
+
+    def at(self, metric: str, windows: Sequence[int]) -> Floats:
+        """A cell without a sweep pairs with every window."""
+        places = [0 if self.windows == [NO_WINDOW] else self.windows.index(each) for each in windows]
+        return self.metrics[metric][:, places]
+
+    def by_item(self, metric: str, window: int) -> Floats:
+        """[item, trial]: those of one window, or all of them where the cell has no such window."""
+        values = self.metrics[metric]
+        return (values[:, self.windows.index(window)] if window in self.windows else values).reshape(len(values), -1)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One model at one token limit. A cell whose format is not graded at that limit is there whole."""
+
+    run: ModelTrials
+    limit: int
+    grids: Mapping[Cell, MetricGrid]
+    kept: Mask
+    """By item: no filter has dropped it."""
+
+
+def measure(design: Design, metrics: Metrics, run: ModelTrials, rows: Rows) -> dict[int, Measured]:
+    """By token limit."""
+    items = pc.index_in(rows.keys["item"], pa.array([item.id for item in design.items], pa.string())).to_numpy()
+    kept = np.bincount(items, minlength=len(design.items)) > 0
+    measured: dict[int, Measured] = {}
+    for limit in (WHOLE, *sorted({each for own in design.grade_at.values() for each in own})):
+        table = metrics.measure(rows, limit)
+        stored = np.zeros(len(items), bool)
+        stored[table[ROW].to_numpy()] = True
+        columns = {
+            name: np.full(len(items), np.nan) for name in metrics.by_name if column_of(name) in table.schema.names
+        }
+        for name, column in columns.items():
+            column[stored] = as_floats(table[column_of(name)])
+        grids = dict(measured[WHOLE].grids) if measured else {}
+        for form, condition in design.cells.values():
+            if limit == WHOLE or limit in design.grade_at.get(form, ()):
+                own = pc.and_(pc.equal(rows.keys["format"], form), pc.equal(rows.keys["condition"], condition))
+                if (mask := own.to_numpy()).any():
+                    values = {name: column[mask] for name, column in columns.items()}
+                    grids[form, condition] = _grid(rows.keys.filter(own), items[mask], len(kept), stored[mask], values)
+        measured[limit] = Measured(run, limit, grids, kept)
+    return measured
+
+
+def _grid(
+    keys: pa.Table, items: NDArray[np.int32], count: int, stored: Mask, values: Mapping[str, Floats]
+) -> MetricGrid:
+    axes = [np.unique(keys[name].to_numpy(), return_inverse=True) for name in ("window_start", "seed", "sample")]
+    windows, seeds, samples = (labels.tolist() for labels, _ in axes)
+    shape = (count, len(windows), len(seeds), len(samples))
+    complete = np.bincount(items[stored], minlength=count) == np.prod(shape[1:])
+    metrics = {name: np.full(shape, np.nan) for name in values}
+    for name, grid in metrics.items():
+        grid[items, axes[0][1], axes[1][1], axes[2][1]] = values[name]
+        grid[~complete] = np.nan
+    return MetricGrid(windows, seeds, len(samples), np.bincount(items, minlength=count) > 0, complete, metrics)

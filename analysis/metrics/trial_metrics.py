@@ -1,0 +1,183 @@
+"""Metrics: one number, or true or false, for each trial. Where there is no finite one, the trial has no value."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...schemas.errors import InputError, about, quote, suggest
+from ...schemas.runtime.trials import Key
+from ..design import WHOLE, Design
+from .expressions import ROW, Expression, is_number
+from .item_columns import ItemColumns
+from .stored_rows import OF_A_TRIAL, SCORES, Rows, label_of, own_tables
+
+CORRECT = "correct"
+_DEPTH = "depth"
+"""The model's number of layers."""
+
+
+@dataclass
+class Metric:
+    expression: Expression
+    place: str
+    """In the spec."""
+    columns: set[str] = field(default_factory=set)
+    """Of the main table."""
+    numbers: set[str] = field(default_factory=set)
+    """The scores, ranks and earlier metrics that it names."""
+    whole_text: bool = False
+    """It uses what is known only of the text as it was generated, and so has no value at a `grade_at` limit."""
+    boolean: bool = False
+
+
+def column_of(metric: str) -> str:
+    return f"={metric}"
+
+
+class Metrics:
+    """A job's metrics, checked. Beside the spec's there are `correct`, and what the summaries and warnings need."""
+
+    def __init__(self, design: Design, fields: ItemColumns) -> None:
+        self._design, self._fields = design, fields
+        self._item_columns: dict[str, pa.Array] = {}
+        self._ranks: set[str] = set()
+        self._none = Rows(design)
+        self.by_name: dict[str, Metric] = {}
+        own = [*Key._fields, *OF_A_TRIAL[design.table]]
+        for name in design.metrics:
+            if name.lower() in (*own, _DEPTH) and name != CORRECT:
+                raise InputError(f"metrics.{name}: a trial has a column of that name. Rename the metric.")
+        if CORRECT not in design.metrics and design.graded:
+            self.add(CORRECT, CORRECT)
+        elif CORRECT not in design.metrics and "answer" in design.candidates:
+            self.add(CORRECT, "answer.rank = 1")
+        self.add("edit share", "edit_share")
+        if design.table == "generations":
+            self.add("cut off", "finish_reason = 'length'")
+        if design.graded:
+            self.add("no answer", "answer IS NULL")
+            self.add("grader failed", "grade_error IS NOT NULL")
+        for name, text in design.metrics.items():
+            with about(place := f"metrics.{name}"):
+                self.add(name, text, place)
+                if name == CORRECT and not self.by_name[name].boolean:
+                    raise InputError("'correct' is accuracy, so it must be true or false. Rename the metric.")
+
+    def named(self, text: str, place: str) -> str:
+        """The metric that a contrast names. It may spell one out instead, such as `answer.logprob`."""
+        if text == CORRECT and text not in self.by_name:
+            remedy = {"generations": "Add a 'grade'", "scores": "Name a candidate 'answer'"}.get(self._design.table)
+            raise InputError(f"this job has no metric 'correct'. {f'{remedy}, or n' if remedy else 'N'}ame a 'metric'.")
+        if text not in self.by_name:
+            self.add(text, text, place)
+        return text
+
+    def add(self, name: str, text: str, place: str = "metrics") -> None:
+        design = self._design
+        if clash := [each for each in self.by_name if each.lower() == name.lower()]:
+            raise InputError(f"SQL can't tell {quote(name)} from {quote(clash[0])}. Rename one.")
+        names = [*self.by_name, *design.candidates, *design.concepts]
+        metric = Metric(Expression(text, names, own_tables(design)), place)
+        metric.expression.bind(partial(self._resolve, metric))
+        metric.whole_text |= bool(metric.expression.tables) or "edit_share" in metric.columns
+        for column, known in (("concept", design.concepts), ("candidate", design.candidates)):
+            for each in metric.expression.compared_with(column):
+                if each not in known:
+                    raise InputError(f"there is no {column} {quote(each)}. {suggest(each, known)}")
+        rows = self._inputs(self._none, OF_A_TRIAL[design.table], WHOLE)
+        for label, earlier in self.by_name.items():
+            rows = rows.append_column(column_of(label), pa.array([], pa.bool_() if earlier.boolean else pa.float64()))
+        kind = metric.expression.check(rows, self._none.readable(metric.expression.tables))
+        metric.boolean = kind == pa.bool_()
+        if not metric.boolean and not is_number(kind):
+            raise InputError(f"{quote(text)} gives {kind}, not a number or true or false. Add a comparison.")
+        self.by_name[name] = metric
+
+    def _resolve(self, metric: Metric, parts: list[str]) -> list[str]:
+        design, (first, *rest), name = self._design, parts, ".".join(parts)
+        if first == "item" and rest:
+            column = self._fields.column(rest[0])
+            self._item_columns[label := f"item.{rest[0]}#{self._fields.names.index(rest[0])}"] = column
+            return [label, *rest[1:]]
+        candidates, concepts = design.candidates, design.concepts
+        scores = {f"{each}.{column}": label_of(each, column, candidates) for each in candidates for column in SCORES}
+        ranks = {f"{each}.rank": label_of(each, "best", concepts) for each in concepts}
+        if name in scores and name in ranks and rest:
+            raise InputError(f"{quote(first)} is both a candidate and a tracked concept. Rename the concept.")
+        if name in scores:
+            metric.numbers.add(scores[name])
+            return [scores[name]]
+        if name in ranks:
+            self._ranks.add(label := ranks[name])
+            metric.numbers.add(label)
+            metric.whole_text = True
+            return [label]
+        if name in self.by_name:
+            if not metric.expression.tables or name not in _columns_of(metric.expression.tables, self._none):
+                metric.numbers.add(column_of(name))
+                metric.whole_text |= self.by_name[name].whole_text
+                return [column_of(name)]
+            raise InputError(f"{quote(name)} is both a metric and a column of a subquery's table. Rename the metric.")
+        own = [*Key._fields, *OF_A_TRIAL[design.table]]
+        if first in own and not rest and (design.graded or first not in ("correct", "answer", "gold")):
+            metric.columns |= {first} - {*Key._fields}
+            return parts
+        if name == _DEPTH:
+            return parts
+        if name in design.metrics:
+            raise InputError(f"the metric {quote(name)} is not defined yet. A metric may use those above it.")
+        earlier = [each for each in self.by_name if each in (CORRECT, *design.metrics)]
+        known = [*earlier, *scores, *ranks, *own, _DEPTH, *(f"item.{each}" for each in self._fields.names)]
+        hint = "It needs a 'grade'." if name in own else suggest(name, known)
+        raise InputError(f"a trial has no {quote(name)}. {hint}")
+
+    def _inputs(self, rows: Rows, columns: Collection[str], limit: int) -> pa.Table:
+        table = rows.trials(columns, limit)
+        table = table.append_column(_DEPTH, pa.repeat(rows.depth, len(table)))
+        for at, name in enumerate(table.column_names):
+            if pa.types.is_floating(table[name].type):
+                table = table.set_column(at, name, _finite(table[name]))
+        places = pc.index_in(table["item"], pa.array([item.id for item in self._design.items], pa.string()))
+        for label, column in self._item_columns.items():
+            table = table.append_column(label, column.take(places))
+        for label in self._ranks:
+            table = table.append_column(label, rows.best_ranks[label].take(table[ROW]))
+        return table
+
+    def measure(self, rows: Rows, limit: int) -> pa.Table:
+        """For each stored trial: `ROW`, and each metric under `column_of` its name."""
+        metrics = {name: each for name, each in self.by_name.items() if limit == WHOLE or not each.whole_text}
+        table = self._inputs(rows, {column for each in metrics.values() for column in each.columns}, limit)
+        read = {table for each in metrics.values() for table in each.expression.tables} - {"edits"}
+        present = {name: rows.has_rows(name).take(table[ROW]) for name in read}
+        for name, metric in metrics.items():
+            expression = metric.expression
+            with about(metric.place):
+                values = expression.values(table, rows.readable(expression.tables))
+            values = values if metric.boolean else _finite(values)
+            # `greatest`, `CASE` and `count` would each make a number of what is missing.
+            needs = [present[each] for each in expression.tables & read]
+            needs += [] if expression.handles_null else [table[each].is_valid() for each in metric.numbers]
+            for there in needs:
+                values = pc.if_else(there, values, None)
+            table = table.append_column(column_of(name), values)
+        return table.select([ROW, *map(column_of, metrics)])
+
+
+def _columns_of(tables: Collection[str], rows: Rows) -> set[str]:
+    return {name for table in rows.readable(tables).values() for name in table.schema.names}
+
+
+def as_floats(values: pa.ChunkedArray) -> np.typing.NDArray[np.float64]:
+    """With NaN wherever there is no finite number."""
+    floats = pc.cast(values, pa.float64(), safe=False).to_numpy()
+    return np.where(np.isfinite(floats), floats, np.nan)
+
+
+def _finite(values: pa.ChunkedArray) -> pa.Array:
+    """To DuckDB a NaN is greater than every number, and not a gap."""
+    return pa.array(as_floats(values), from_pandas=True)

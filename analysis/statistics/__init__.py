@@ -1,0 +1,1 @@
+"""From metrics to contrasts: their estimates, intervals, verdicts and warnings."""

@@ -1,0 +1,169 @@
+"""Warnings: the known ways in which an estimate misleads, each looked for on the very items that it rests on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...schemas.runtime.records import Estimate
+from ..design import WHOLE, Cell, Design
+from ..metrics.metric_grids import Floats
+from ..metrics.trial_metrics import CORRECT
+from .contrasts import Contrast
+from .estimates import FEWEST_FOR_A_VERDICT, Sample
+
+_TRUNCATION_GAP = 0.005
+_FLOOR, _CEILING = 0.15, 0.95
+_EDIT_SHARE_FACTOR = 1.25
+_SHIFT_RATIO = 0.5
+_FEW_CLUSTERS = 30
+
+
+class Cautions:
+    def __init__(self, design: Design, contrast: Contrast, sample: Sample, row: Estimate) -> None:
+        self._design, self._contrast, self._sample, self._row = design, contrast, sample, row
+        self._formats = list(dict.fromkeys(form for form, _ in contrast.cells))
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._random_words()
+        yield from self._truncation()
+        yield from self._baselines()
+        yield from self._controls()
+        yield from self._grading()
+        yield from self._clusters()
+        yield from self._test()
+        yield from self._engines()
+
+    def _trials(self, cell: Cell, metric: str) -> list[Floats] | None:
+        """For each model that has items here, [item, trial]."""
+        arrays = []
+        for values, items in zip(self._sample.values, self._sample.items, strict=True):
+            if items.any():
+                grid = values.measured.grids.get(cell)
+                if not grid or metric not in grid.metrics:
+                    return None
+                arrays.append(grid.by_item(metric, self._row.window_start)[items])
+        return arrays
+
+    def _mean(self, cell: Cell, metric: str) -> float:
+        """NaN where it is not known, so that no comparison with it holds."""
+        return _mean(self._trials(cell, metric))
+
+    def _clean(self, form: str) -> Cell | None:
+        cells = [(form, name) for name in self._design.clean if (form, name) in self._design.cells.values()]
+        return next((cell for cell in cells if cell in self._contrast.cells), cells[0] if cells else None)
+
+    def _pairs(self, edit: str) -> Iterator[tuple[Cell, Cell]]:
+        """Each control of this kind, with its treatment."""
+        cells = self._design.cells.values()
+        for form in self._formats:
+            for name, control in self._design.controls.items():
+                if control.edit == edit and (form, name) in cells and (form, control.of) in cells:
+                    yield (form, name), (form, control.of)
+
+    def _truncation(self) -> Iterator[str]:
+        cells = self._contrast.cells
+        # Formats are meant to differ in length. They are compared only where no two arms share one.
+        within = [own for form in self._formats if len(own := [cell for cell in cells if cell[0] == form]) > 1]
+        for arms in within or [cells]:
+            shares = {self._design.name(cell): self._mean(cell, "cut off") for cell in arms}
+            if max(shares.values()) - min(shares.values()) >= _TRUNCATION_GAP:
+                listed = ", ".join(f"{share:.1%} of {name}" for name, share in shares.items())
+                remedy = " Raise max_new_tokens, and keep this limit in grade_at." * (self._row.token_limit == WHOLE)
+                yield f"Truncation differs between the arms ({listed}), and may pass for an effect.{remedy}"
+
+    def _baselines(self) -> Iterator[str]:
+        fixed = [*self._design.filtered_on, *self._contrast.given_cells]
+        for form in self._formats if CORRECT in self._contrast.metrics else ():
+            if (clean := self._clean(form)) and clean not in fixed:
+                accuracy, name = self._mean(clean, CORRECT), self._design.name(clean)
+                if accuracy <= _FLOOR:
+                    yield f"The baseline {name} is at the floor ({accuracy:.1%}), so damage has little room to show."
+                if accuracy >= _CEILING:
+                    yield f"The baseline {name} is at the ceiling ({accuracy:.1%}), so a gain has little room to show."
+
+    def _controls(self) -> Iterator[str]:
+        for control, treatment in (*self._pairs("matched_random"), *self._pairs("random_words")):
+            if control not in self._contrast.cells:
+                continue
+            ours, theirs = self._design.name(control), self._design.name(treatment)
+            shares = [self._mean(cell, "edit share") for cell in (control, treatment)]
+            if shares[0] > _EDIT_SHARE_FACTOR * shares[1] or shares[1] > _EDIT_SHARE_FACTOR * shares[0]:
+                yield (
+                    f"The edit share of the control {ours} is {shares[0]:.3f}, against {shares[1]:.3f} in {theirs}, "
+                    "so the two are not matched in size."
+                )
+            right = [self._mean(cell, CORRECT) for cell in (control, treatment)]
+            unhurt = (clean := self._clean(control[0])) and right[0] >= self._mean(clean, CORRECT)
+            if CORRECT in self._contrast.metrics and right[0] < right[1] - 1e-9 and not unhurt:
+                yield (
+                    f"The control {ours} hurts more than {theirs} (accuracy {right[0]:.1%} against {right[1]:.1%}), "
+                    "so no damage is shown to be specific."
+                )
+
+    def _random_words(self) -> Iterator[str]:
+        for control, treatment in self._pairs("random_words"):
+            metrics = dict.fromkeys(metric for cell, metric in self._contrast.operands if cell in (control, treatment))
+            ours, theirs = self._design.name(control), self._design.name(treatment)
+            if not (clean := self._clean(control[0])):
+                if metrics:
+                    yield f"Without a clean condition, the shift under {ours} can't be compared with that of {theirs}."
+                continue
+            for metric in metrics:
+                random, real = (self._shift(cell, clean, metric) for cell in (control, treatment))
+                if random > 0 and random >= _SHIFT_RATIO * real:
+                    yield (
+                        f"This result can't be interpreted: the random words of {ours} move {metric} by {random:.3g} "
+                        f"from clean, against {real:.3g} in {theirs} (mean absolute shift)."
+                    )
+
+    def _shift(self, cell: Cell, clean: Cell, metric: str) -> float:
+        edited, before = self._trials(cell, metric), self._trials(clean, metric)
+        if not edited or not before:
+            return np.nan
+        # Samples are the last axis, and each pairs with the clean one of its number.
+        pairs = zip(edited, before, strict=True)
+        return _mean([abs(own - np.tile(base, own.shape[1] // base.shape[1])) for own, base in pairs])
+
+    def _grading(self) -> Iterator[str]:
+        for cell in self._contrast.cells if CORRECT in self._contrast.metrics else ():
+            if (share := self._mean(cell, "grader failed")) > 0:
+                name = self._design.name(cell)
+                yield f"The grader failed on {share:.1%} of {name}, which count as wrong. See the column grade_error."
+
+    def _clusters(self) -> Iterator[str]:
+        count, grouped = self._row.clusters, any(item.cluster is not None for item in self._design.items)
+        if count < (_FEW_CLUSTERS if grouped else FEWEST_FOR_A_VERDICT):
+            yield f"Too few {'clusters' if grouped else 'items'} ({count}): the interval is likely to be too narrow."
+
+    def _test(self) -> Iterator[str]:
+        row, null = self._row, self._contrast.null
+        if null is None:
+            return
+        if self._contrast.lopsided and not row.rule:
+            yield (
+                f"Noise alone moves the mean of this expression away from {null:g}, as it does any mean of ratios. "
+                "Use 'per', a logarithm or 'stat: median'."
+            )
+        if row.verdict and (row.p or 0) > 0.05 and None not in (row.low, row.high) and not row.low <= null <= row.high:  # type: ignore[operator]
+            yield (
+                f"The interval excludes {null:g}, but the sign-flip test does not (p = {row.p:.2f}). Where few items "
+                "differ, a bootstrap interval is too narrow."
+            )
+
+    def _engines(self) -> Iterator[str]:
+        runs = [values.measured.run for values in self._sample.values]
+        mixed = [run for run in runs if len({run.engines.get(".".join(cell)) for cell in self._contrast.cells}) > 1]
+        if mixed:
+            checks = [run.agreement for run in mixed if run.agreement and run.agreement.tokens]
+            agreeing = ""
+            if checks:
+                self._row.agreement = sum(each.same_tokens for each in checks) / sum(each.tokens for each in checks)
+                agreeing = f", which agree on {self._row.agreement:.1%} of tokens"
+            yield f"Its cells ran on different engines{agreeing}. 'engine: hooked' keeps a job on one."
+
+
+def _mean(arrays: list[Floats] | None) -> float:
+    """Items weigh equally, as in the estimate."""
+    by_item = np.concatenate([array.mean(axis=1) for array in arrays]) if arrays else np.zeros(0)
+    known = by_item[~np.isnan(by_item)]
+    return float(known.mean()) if len(known) else np.nan

@@ -1,0 +1,1 @@
+"""`kind: assess`: measuring whether a lens can be trusted on a model."""

@@ -1,0 +1,1 @@
+"""`kind: generate`, `score` and `read`: every item in every format under every condition."""

@@ -1,0 +1,58 @@
+"""For `match: layer_mean`: the mean norm of a treatment's change at each layer, over the job's first items."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from ...schemas.edits.edit import MatchedRandom
+from ...schemas.runtime.trials import Generation, Trial, Unit
+from ...schemas.spec.conditions import MatchedRandomSpec as Written
+from ...schemas.spec.conditions import parts_of
+from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
+from .plan.item_resolver import calibration_name
+
+_ITEMS = 16
+
+
+def controls_of(spec: ExperimentSpec, trial: Trial) -> Iterator[tuple[str, MatchedRandom]]:
+    """The trial's edits that match a mean, each with the name of its treatment."""
+    parts = parts_of(spec.conditions[trial.key.condition])
+    for written, edit in zip(parts, trial.edit.parts if trial.edit else (), strict=True):
+        if isinstance(written, Written) and isinstance(edit, MatchedRandom) and edit.match == "layer_mean":
+            yield written.of, edit
+
+
+class Calibration:
+    """Its trials are run for this alone, and store no row."""
+
+    def __init__(self, spec: ExperimentSpec, trials: Iterable[Trial]) -> None:
+        self._sums: dict[str, Counter[int]] = defaultdict(Counter)
+        self._counts: dict[str, Counter[int]] = defaultdict(Counter)
+        self._samples: dict[str, dict[str, Trial]] = defaultdict(dict)
+        for trial in trials:
+            for treatment, edit in controls_of(spec, trial):
+                name = calibration_name(trial.key.format, treatment, trial.key.window_start)
+                if not edit.sizes and len(self._samples[name]) < _ITEMS:
+                    key = trial.key._replace(condition=treatment, seed=0)
+                    self._samples[name].setdefault(trial.item, replace(trial, key=key, edit=edit.of, record_edits=True))
+
+    @property
+    def units(self) -> list[Unit]:
+        return [Unit(name, tuple(sample.values())) for name, sample in self._samples.items()]
+
+    def take(self, unit: Unit, outputs: Sequence[Generation]) -> None:
+        for output in outputs:
+            name = calibration_name(output.key.format, output.key.condition, output.key.window_start)
+            for each in output.recordings.changes if output.recordings else ():
+                self._sums[name][each.layer] += float(each.sizes.sum(dtype=float))  # type: ignore[assignment]
+                self._counts[name][each.layer] += len(each.sizes)
+
+    @property
+    def sizes(self) -> dict[str, list[float]]:
+        """Rounded, so that the batch's order of summing does not show."""
+        edits = {name: next(iter(sample.values())).edit for name, sample in self._samples.items()}
+        return {
+            name: [float(f"{self._sums[name][n] / max(self._counts[name][n], 1):.4g}") for n in edit.layers]
+            for name, edit in edits.items()
+            if edit
+        }

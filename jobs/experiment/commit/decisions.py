@@ -1,0 +1,54 @@
+"""The settings that each cell's stored rows depend on, by their path in the spec, so that a change can be named."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ....schemas.fields.layers import describe_layers
+from ....schemas.spec.conditions import lineage, seeds_of
+from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
+from ...model_run import Decisions
+from ..plan.model_resources import ModelResources
+from ..plan.trial_plan import TrialPlan
+from .dependence import readout_name
+
+_NOT_OF_A_ROW = {"conditions": True, "where": True, "optional": True, "readout": True, "sampling": {"samples"}}
+
+
+def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResources) -> Decisions:
+    checkpoint = resources.checkpoint
+    common = checkpoint.decisions | _under("items", spec.items.model_dump(include={"id", "dataset", "config", "split"}))
+    if isinstance(spec, GenerateSpec):
+        common |= {"model (its stop ids)": list(checkpoint.stop_ids)}
+        common |= _under("grade", spec.grade.model_dump() if spec.grade else {"by": None})
+    if isinstance(spec, ScoreSpec):
+        common |= {"candidates": [list(pair) for pair in spec.candidates.items()]}
+    # One item's edits use all that any item's do.
+    examples = {(key.cell, key.window_start): trial.edit for key, trial in plan.by_key.items()}
+
+    decisions = {}
+    for form, name in spec.cells.values():
+        settings = common | _under(f"formats.{form}", spec.formats[form].model_dump(exclude=_NOT_OF_A_ROW))  # type: ignore[arg-type]
+        if spec.formats[form].sampling or seeds_of(spec.conditions[name]):
+            settings |= {"seed": spec.seed}
+        if spec.conditions[name].edit:
+            settings |= {"record": spec.record}
+        for each in lineage(name, spec.conditions):
+            own = spec.conditions[each].model_dump(exclude={"seeds": True, "edits": {"__all__": {"seeds"}}})
+            if "layers" in own:
+                sweep = isinstance(own["layers"], dict)  # More windows extend a sweep.
+                own["layers"] = f"windows of {own['layers']['window']}" if sweep else describe_layers(plan.layers[each])
+            settings |= _under(f"conditions.{each}", own)
+        cell = f"{form}.{name}"
+        edits = [(edit, None) for (own_cell, _), edit in examples.items() if own_cell == cell]
+        decisions[cell] = settings | resources.decisions(edits)
+
+    for form, planned in {form: planned for (_, form), planned in plan.readouts.items()}.items():
+        asked, readout = spec.readout_of(form), planned.readout
+        assert asked
+        own = asked.model_dump(exclude={"max_rows"}) | {"layers": describe_layers(readout.layers)}
+        decisions[readout_name(form)] = _under(f"readout (of {form})", own) | resources.decisions([(None, readout)])
+    return decisions
+
+
+def _under(section: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{section}.{name}": value for name, value in settings.items()}

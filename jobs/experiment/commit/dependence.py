@@ -1,0 +1,63 @@
+"""Whether a change to an item's fields would alter what its stored rows were made from.
+
+Rows depend on what their templates gave, and not on how a field or a format is spelt. A job's record keeps the
+settings of every cell that has rows, even one that the spec has lost. So those templates are filled in with the old
+fields and with the new ones, and the two compared.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ....prompts.templates import render_words
+from ....schemas.errors import InputError
+from ....schemas.fields.field_paths import split_path
+from ....schemas.fields.template_syntax import fields_named, texts_in
+
+Fields = dict[str, Any]
+
+
+def readout_name(form: str) -> str:
+    """The name under which the settings of a format's readout stand among the cells'."""
+    return f"readout of {form}"
+
+
+def differ(old: Any, new: Any) -> bool:
+    """Whether two values differ as JSON, in which NaN equals itself."""
+    return json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True)
+
+
+def with_former_names(cells: Sequence[Mapping[str, Any]], old: Fields, new: Fields) -> Fields:
+    """The new fields, and any that these cells read and that the item now has only under another name.
+
+    They are stored so, since the cells' templates must still be filled in to check the next change.
+    """
+    gone = sorted(name for name in fields_named(cells, old) if not split_path(name, new))
+    return new | {name: old[name] for name in gone if not all(differ(old[name], value) for value in new.values())}
+
+
+def altered_settings(cells: Sequence[Mapping[str, Any]], old: Fields, new: Fields) -> dict[str, str]:
+    """The settings of these cells that the change of fields alters: by its path in the spec, the field at fault."""
+    if not differ(old, new):
+        return {}
+    new, altered = with_former_names(cells, old, new), {}
+    for path, setting in {path: setting for cell in cells for path, setting in cell.items()}.items():
+        for template in texts_in(setting):
+            before = _filled(template, old)
+            if before is not None and _filled(template, new) != before:
+                changed = [name for name in old if differ(old[name], new.get(name))]
+                used = (name for name in changed if _filled(template, old | {name: new.get(name)}) != before)
+                altered[path] = next(used, template)
+    return altered
+
+
+def filled_in(setting: Any, fields: Fields) -> list[list[str] | None]:
+    """What each template in a setting gives for an item, or None where it can't be filled in."""
+    return [_filled(template, fields) for template in texts_in(setting)]
+
+
+def _filled(template: str, fields: Fields) -> list[str] | None:
+    try:
+        return render_words([template], fields)
+    except InputError:
+        return None

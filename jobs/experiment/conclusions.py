@@ -1,0 +1,58 @@
+"""A job's results: worked out from its rows, put in its record and in the `contrasts` table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...analysis.design import Design, ModelTrials
+from ...analysis.results import analyse
+from ...schemas.errors import Damaged
+from ...schemas.runtime.records import JobRecord
+from ...storage.store import Store
+
+_FILE = "analysis.json"
+
+
+@dataclass(frozen=True)
+class _Saved:
+    """What lets a job be analysed again with no model or tokenizer, which planning its trials would need."""
+
+    hashes: list[str | None]
+    design: Design
+    runs: Sequence[ModelTrials]
+
+
+def _hashes(record: JobRecord) -> list[str | None]:
+    return [part.provenance.get(name) for part in record.models for name in ("spec_hash", "items_hash")]
+
+
+def remember(store: Store, record: JobRecord, design: Design, runs: Sequence[ModelTrials]) -> None:
+    with store.writing(record.job, _FILE) as path:
+        path.write_bytes(TypeAdapter(_Saved).dump_json(_Saved(_hashes(record), design, runs)))
+
+
+def conclude(store: Store, record: JobRecord, design: Design, runs: Sequence[ModelTrials]) -> None:
+    """The caller holds the job, and saves its record."""
+    if design.table == "generations":  # Only text can be graded again.
+        remember(store, record, design, runs)
+    store.replace("contrasts", record.job, {})  # Should the analysis fail, older estimates must not pass for its own.
+    results = analyse(store, record.job, design, runs)
+    record.cells, record.contrasts, record.result_warnings = results.cells, results.estimates, results.warnings
+    rows: dict[str, list[dict[str, object]]] = {}
+    for row in results.estimates:
+        if record.registration:
+            row.registration = record.registration.contrasts.get(row.contrast, "exploratory")
+        rows.setdefault(row.model, []).append(row.model_dump())
+    store.replace("contrasts", record.job, rows)
+
+
+def last_analysed(store: Store, record: JobRecord) -> tuple[Design, Sequence[ModelTrials]] | None:
+    """None unless the record's spec has run to its end."""
+    if not (path := store.fetch(record.job, _FILE)):
+        return None
+    try:
+        saved = TypeAdapter(_Saved).validate_json(path.read_bytes())
+    except ValidationError:
+        raise Damaged(f"{store.locate(record.job, _FILE)!r} is damaged. Submit the job again to mend it.") from None
+    return (saved.design, saved.runs) if saved.hashes == _hashes(record) else None

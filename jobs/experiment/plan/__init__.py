@@ -1,0 +1,1 @@
+"""From an experiment's spec and items to its trials."""

@@ -1,0 +1,133 @@
+"""One item in one format on one model: the setting in which a spec's edits and readout become plain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from ....prompts.items import Item
+from ....prompts.regions import Regions
+from ....prompts.templates import render, render_words
+from ....prompts.tokenising import Prompter
+from ....schemas.errors import InputError, about
+from ....schemas.fields.layers import Sweep
+from ....schemas.fields.places import Chain, Places, Region, Spans
+from ....schemas.fields.positions import Positions
+from ....schemas.runtime.recordings import Readout
+from ....schemas.runtime.trials import digest
+from ....schemas.spec.conditions import Condition, PlacedSpec
+from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
+from ....schemas.spec.readout_spec import ReadoutSpec
+from .model_resources import ModelResources
+
+
+def random_key(*values: object) -> int:
+    return int(digest(*values)[:15], 16)
+
+
+def calibration_name(form: str, condition: str, window: int) -> str:
+    return f"{form}.{condition}" + (f" from layer {window}" if window >= 0 else "")
+
+
+@dataclass(frozen=True)
+class PlannedReadout:
+    """A readout whose positions may wait for the text."""
+
+    readout: Readout
+    positions: Places
+    chain: Chain
+    concepts: Mapping[str, Sequence[str]]
+    """The words of each that is ranked."""
+    probes: Sequence[str]
+    """The names of those that are projected."""
+
+
+class ItemResolver:
+    def __init__(
+        self,
+        spec: ExperimentSpec,
+        form: str,
+        item: Item,
+        prompter: Prompter,
+        resources: ModelResources,
+        calibration: Mapping[str, Sequence[float]],
+    ) -> None:
+        self._job_seed, self._form, self._item, self._prompter = spec.seed, form, item, prompter
+        self._resources, self._calibration = resources, calibration
+        self.conditions: Mapping[str, Condition] = spec.conditions
+        checkpoint = resources.checkpoint
+        self.width, self.vocabulary = checkpoint.width, checkpoint.vocabulary
+        self.seed, self.window = 0, -1
+
+        self._answer = ""
+        if spec.answer and prompter.format.trailing_space == "auto":
+            self._answer = render(spec.answer, item.fields).rpartition("####")[2]
+        self.prompt = prompter.prompt(item, self._answer)
+        self.prompt_ids = self.prompt.ids
+        if self.prompt.given_ids and len({model.id for model in spec.chosen_models}) > 1:
+            raise InputError("prefill: token ids are one model's. Give each model a job of its own, or use the text.")
+        self.max_new_tokens = prompter.format.max_new_tokens if spec.table == "generations" else 0
+        checkpoint.check_ids(self.prompt_ids, self.max_new_tokens)
+        self._regions = Regions(prompter, item, self.prompt, self.max_new_tokens)
+        self._places: dict[int, Places] = {}
+
+    def layers(self, edit: PlacedSpec) -> tuple[int, ...]:
+        if isinstance(edit.layers, Sweep):
+            return tuple(range(self.window, self.window + edit.layers.window))
+        return self._resources.layers(edit)
+
+    def positions(self, positions: Positions) -> Places:
+        if id(positions) not in self._places:
+            self._places[id(positions)] = self._regions.resolve(positions)
+        if isinstance(places := self._places[id(positions)], Region) and places.needs_its_end:
+            raise InputError("an edit can't count back from the end of a text that is still being written.")
+        return places
+
+    def word(self, template: str) -> int:
+        return self._resources.token(template, self._item)
+
+    def words(self, templates: Sequence[str], spellings: str = "first") -> tuple[int, ...]:
+        return self._resources.tokens(templates, self._item, spellings)
+
+    def candidate(self, template: str) -> int:
+        opens_a_reply = self._prompter.format.chat and self.prompt.prefill_at == len(self.prompt.text)
+        return self._resources.token(template, self._item, not (opens_a_reply or self.prompt.text[-1].isspace()))
+
+    def random_words(self, number: int, avoided: Sequence[int]) -> tuple[int, ...]:
+        pool, drawn, draws = self._resources.words.pool, dict[int, None](), count()
+        if number + len(avoided) > len(pool):
+            raise InputError(f"the model has too few one-token words to draw {number} others.")
+        while len(drawn) < number:
+            token = pool[random_key("words", self._job_seed, self.seed, self._item.id, next(draws)) % len(pool)]
+            drawn |= {} if token in avoided else {token: None}
+        return tuple(drawn)
+
+    def noise_key(self) -> int:
+        return random_key(self._job_seed, self.seed, self._item.id)
+
+    def mean_sizes(self, condition: str) -> tuple[float, ...]:
+        """Empty until they have been measured."""
+        return tuple(self._calibration.get(calibration_name(self._form, condition, self.window), ()))
+
+    def donor(self, template: str, positions: Positions) -> tuple[tuple[int, ...], Spans, Spans]:
+        donor = self._prompter.prompt(self._item, self._answer, template)
+        self._resources.checkpoint.check_ids(donor.ids)
+        with about("positions"):
+            theirs, ours = (
+                Regions(self._prompter, self._item, each, 0).resolve(positions) for each in (donor, self.prompt)
+            )
+        assert isinstance(theirs, tuple) and isinstance(ours, tuple)
+        return donor.ids, theirs, ours
+
+    def readout(self, asked: ReadoutSpec) -> PlannedReadout:
+        if asked.top + asked.guard > self.vocabulary:
+            raise InputError(f"top {asked.top} and guard {asked.guard} exceed the model's {self.vocabulary} tokens.")
+        words = {name: each.words for name, each in asked.track.items() if each.words}
+        probes = {name: each.vectors for name, each in asked.track.items() if each.vectors}
+        layers = self._resources.layers(asked)
+        with about("positions"):
+            positions = self._regions.resolve(asked.positions)
+        with about("track"):
+            tracked = tuple(self.words(each, "tracked") for each in words.values())
+        readout = Readout(layers, (), asked.top, asked.vocabulary == "words", asked.guard, tracked, (*probes.values(),))
+        concepts = {name: render_words(each, self._item.fields) for name, each in words.items()}
+        return PlannedReadout(readout, positions, self._regions.chain, concepts, list(probes))

@@ -1,0 +1,166 @@
+"""From an experiment's spec, its items and one model to every trial."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ....prompts.items import Item
+from ....prompts.templates import require_fields
+from ....prompts.tokenising import Prompt, Prompter
+from ....schemas.errors import InputError, MissingField, Unusable, about, quote
+from ....schemas.fields.layers import Sweep
+from ....schemas.runtime.trials import Decoding, Key, Sampling, Trial
+from ....schemas.spec.conditions import lineage, placed_edits, seeds_of
+from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, ScoreSpec
+from .filters import Drop, drops_before_a_run, meeting
+from .item_resolver import ItemResolver, PlannedReadout, random_key
+from .model_resources import ModelResources
+
+# The driver holds every trial, at about a kilobyte each.
+MOST_TRIALS = 5_000_000
+
+
+class TrialPlan:
+    def __init__(
+        self,
+        spec: ExperimentSpec,
+        items: Sequence[Item],
+        resources: ModelResources,
+        calibration: Mapping[str, Sequence[float]],
+    ) -> None:
+        self._spec, self._resources, self._calibration = spec, resources, calibration
+        self.warnings: list[str] = []
+        self.prompts: dict[tuple[str, str], Prompt] = {}
+        """By item and format, as the readouts are."""
+        self.readouts: dict[tuple[str, str], PlannedReadout] = {}
+        self.by_key: dict[Key, Trial] = {}
+        self.dropped = drops_before_a_run(spec.filters, items, resources.words, self.warnings.append)
+
+        self.layers: dict[str, list[int]] = {}
+        """By condition."""
+        self._windows = {name: self._windows_of(name) for name in spec.conditions}
+        self._arms = {name: self._arms_of(name) for name in spec.formats}
+        self._prompters: dict[str, Prompter] = {}
+        self._takers = {name: self._takers_of(name, items) for name in spec.formats}
+        self._refuse_too_many()
+        resources.skipped.clear()
+        for item in items:
+            if item.id not in self.dropped:
+                self._plan(item)
+        self._warn()
+
+    def _windows_of(self, name: str) -> list[int]:
+        layers, starts = set[int](), None
+        for source in reversed(list(lineage(name, self._spec.conditions))):  # A fault is told under its own name.
+            with about(f"conditions.{source}"):
+                for edit in placed_edits(source, self._spec.conditions):
+                    own = self._resources.layers(edit)
+                    sweep = edit.layers if isinstance(edit.layers, Sweep) else None
+                    starts = [each for each in own if starts is None or each in starts] if sweep else starts
+                    layers |= {first + n for first in own for n in range(sweep.window if sweep else 1)}
+        if layers:
+            self.layers[name] = sorted(layers)
+        return [-1] if starts is None else starts
+
+    def _arms_of(self, form: str) -> list[tuple[int, str, int]]:
+        """Window, condition and seed. A window's conditions lie together, as they share its runs."""
+        conditions = self._spec.conditions
+        names = [name for own, name in self._spec.cells.values() if own == form]
+        names.sort(key=lambda name: len(list(lineage(name, conditions))))
+        arms = [
+            (at, name, seed)
+            for name in names
+            for at in self._windows[name]
+            for seed in seeds_of(conditions[name]) or [0]
+        ]
+        return sorted(arms, key=lambda arm: arm[0])
+
+    def _takers_of(self, name: str, items: Sequence[Item]) -> set[str]:
+        form = self._spec.formats[name]
+        with about(f"formats.{name}"):
+            prompter = self._prompters[name] = Prompter(form, self._resources.checkpoint.tokenizer)
+            try:
+                takers = meeting(form.where, items) if form.where else {item.id for item in items}
+                if form.optional and takers:
+                    require_fields(form.model_dump(exclude={"readout"}), (item.fields for item in items))
+                    prompter.prompt(next(item for item in items if item.id in takers))
+            except MissingField as error:
+                if not form.optional or any(error.field in item.fields for item in items):
+                    raise
+                lack = f"as the items have no field {quote(error.field)}"
+                users = [
+                    each
+                    for each, rule in self._spec.filters.items()
+                    if rule.cell and self._spec.cell(rule.cell)[0] == name
+                ]
+                also = f", and with it the filter {', '.join(map(quote, users))}" if users else ""
+                self.warnings.append(f"The optional format {quote(name)} is skipped, {lack}{also}.")
+                return set()
+            if not takers:
+                self.warnings.append(f"No item meets the 'where' of the format {quote(name)}.")
+        return takers
+
+    def _refuse_too_many(self) -> None:
+        total = sum(
+            len(self._takers[name]) * len(self._arms[name]) * (form.sampling.samples if form.sampling else 1)
+            for name, form in self._spec.formats.items()
+        )
+        if total > MOST_TRIALS:
+            raise InputError(f"it has {total:,} trials a model, and the limit is {MOST_TRIALS:,}. Split it into jobs.")
+
+    def _plan(self, item: Item) -> None:
+        """An item has all its trials or none, so that every cell is of the same items."""
+        spec, trials, readouts = self._spec, list[Trial](), {}
+        try:
+            for name in (name for name in spec.formats if item.id in self._takers[name]):
+                with about(f"formats.{name}, item {quote(item.id)}"):
+                    resolver = ItemResolver(spec, name, item, self._prompters[name], self._resources, self._calibration)
+                self.prompts[item.id, name] = resolver.prompt
+                trials += self._trials(item, name, resolver)
+                if asked := spec.readout_of(name):
+                    with about("readout"):
+                        readouts[item.id, name] = resolver.readout(asked)
+                        self._resources.note(None, readouts[item.id, name].readout)
+        except Unusable as error:
+            self.dropped[item.id] = Drop(*str(error).split(": ", 1))
+            return
+        self.by_key |= {trial.key: trial for trial in trials}
+        self.readouts |= readouts
+
+    def _trials(self, item: Item, name: str, resolver: ItemResolver) -> Iterator[Trial]:
+        spec, decodings = self._spec, self._decodings(item, name, resolver)
+        with about("candidates"):
+            candidates = tuple(map(resolver.candidate, spec.candidates.values())) if isinstance(spec, ScoreSpec) else ()
+        for resolver.window, label, resolver.seed in self._arms[name]:
+            with about(f"conditions.{label}"):
+                edit = spec.conditions[label].resolve(resolver)
+                self._resources.note(edit)
+            for sample, decoding in enumerate(decodings):
+                key, recorded = (
+                    Key(item.id, name, label, resolver.seed, sample, resolver.window),
+                    bool(edit and spec.record),
+                )
+                yield Trial(key, resolver.prompt_ids, decoding, edit, candidates=candidates, record_edits=recorded)
+
+    def _decodings(self, item: Item, name: str, resolver: ItemResolver) -> list[Decoding]:
+        """One for each sample. An item's conditions draw the same numbers, so their texts differ by the edit alone."""
+        form = self._spec.formats[name]
+        if not resolver.max_new_tokens:
+            return [Decoding(0)]
+        greedy = Decoding(form.max_new_tokens, self._resources.checkpoint.stop_ids, tuple(form.stop))
+        if not (asked := form.sampling):
+            return [greedy]
+        keys = (random_key("sampling", self._spec.seed, item.id, name, sample) for sample in range(asked.samples))
+        return [replace(greedy, sampling=Sampling(asked.temperature, asked.top_p, asked.top_k, key)) for key in keys]
+
+    def _warn(self) -> None:
+        if skipped := sorted(self._resources.skipped):
+            self.warnings.append(
+                f"{len(skipped)} words of lists are no single token, and are skipped: {quote(skipped)}."
+            )
+        kept = [name for name, form in self._spec.formats.items() if form.trailing_space == "keep"]
+        spaced = {item for (item, name), prompt in self.prompts.items() if name in kept and prompt.text.endswith(" ")}
+        if spaced and isinstance(self._spec, ScoreSpec):
+            self.warnings.append(
+                f"{len(spaced)} items' prompts end in a space, after which a model seldom writes a word. "
+                "Consider 'trailing_space: auto'."
+            )

@@ -1,0 +1,1 @@
+"""`kind: fit`: making a lens."""

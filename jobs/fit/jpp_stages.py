@@ -1,0 +1,161 @@
+"""What J++ adds to a fit: clusters before the sums, and after them the weights that mix each layer's experts."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...lens.files.lens_file import read_matrices, write_matrices
+from ...lens.fitting.jpp_mixture import Mixture, expert_matrices
+from ...prompts.items import pin, read_items
+from ...schemas.errors import InputError, about
+from ...schemas.runtime.lens_trials import Clustering, ExpertSetup, Ids, Mixing
+from ...schemas.runtime.trials import Unit, digest
+from ...schemas.spec.kinds.fit_spec import ExpertsSpec, FitSpec
+from ...storage.store import Store
+from ..model_run import Stage
+from ..resources.checkpoint import Checkpoint
+from ..resources.passages import tokenise_passages
+from ..resources.stored_sums import StoredSums, lens_file
+from ..resources.tasks import Labelled, TaskItems, read_tasks
+
+_CLUSTER_PASSAGES, _QUESTIONS_PER_UNIT = 1000, 64
+
+
+class JppStages:
+    def __init__(
+        self,
+        fit: FitSpec,
+        spec: ExpertsSpec,
+        store: Store,
+        checkpoint: Checkpoint,
+        layers: tuple[int, ...],
+        passages: Sequence[Ids],
+    ) -> None:
+        self._fit, self._spec, self._store, self._layers = fit, spec, store, layers
+        self._file = lens_file(checkpoint.spec.label, "routers")
+        with about("tasks"):
+            self._tasks = TaskItems(spec.tasks, read_tasks(spec.tasks), spec.recall, checkpoint)
+        self._questions = [each.question for each in self._tasks.labelled]
+        self._setup = ExpertSetup(checkpoint.source, layers, self._tasks.masked(self._questions))
+
+        clusters, passages = spec.clusters, passages[:_CLUSTER_PASSAGES]
+        if clusters.items:
+            with about("clusters.items"):
+                items = read_items(pin(clusters.items, None))
+                passages = [*tokenise_passages(items, checkpoint, fit.max_tokens, fit.skip_first)[0].values()]
+        if (positions := sum(len(ids) - 1 - fit.skip_first for ids in passages)) < clusters.count:
+            raise InputError(f"clusters.count is {clusters.count}, and the text has {positions} positions. Add text.")
+        self._clustering = Clustering(
+            "the clusters", tuple(passages), fit.skip_first, clusters.count, clusters.dimensions, fit.seed
+        )
+        self.routers: dict[int, Any] = {}
+        self._clustered = 0  # The passages that the routers were fitted on.
+        self._read: dict[str, tuple[int, Any]] = {}  # By item: the model's next token, and the states.
+        self._mixtures: dict[str, Mixture] = {}
+
+    @property
+    def decisions(self) -> dict[str, Any]:
+        """What the sums depend on. The weights can be learnt again from the same sums."""
+        clusters = self._spec.clusters
+        return {
+            "seed": self._fit.seed,
+            "experts.clusters.count": clusters.count,
+            "experts.clusters.dimensions": clusters.dimensions,
+            "experts.clusters.items": digest(self._clustering.passages)[:16] if clusters.items else "the fit's own",
+        }
+
+    @property
+    def fingerprint(self) -> str:
+        """Of what the weights depend on besides the sums."""
+        spec, items = self._spec, self._tasks.labelled
+        return digest(items, spec.held_out, spec.recall.model_dump(), spec.clusters.min_positions)
+
+    def reconcile_with_store(self, summed: bool) -> None:
+        """Once there are sums, their clusters stay, though the fit be given more passages."""
+        self.routers, self._read, self._mixtures = {}, {}, {}
+        if not summed:
+            return
+        if not (path := self._store.fetch(self._fit.name, self._file)):
+            raise InputError(f"{self._store.locate(self._fit.name, self._file)!r} has gone. Give the job a new name.")
+        with about(repr(str(path))):
+            routers, metadata = read_matrices(path, "router")
+        self.routers = {layer: router.clone().numpy() for layer, router in routers.items()}
+        self._clustered = metadata["recipe"]["clustered"]
+
+    def prepare(self) -> Iterator[Stage]:
+        """The labelled items are read now, so that a fit which has none to learn from ends before it takes hours."""
+        questions, size = self._questions, _QUESTIONS_PER_UNIT
+        units = [] if self.routers else [Unit("clusters", (self._clustering,))]
+        units += [Unit(f"items-{at}", tuple(questions[at : at + size])) for at in range(0, len(questions), size)]
+        yield Stage(self._setup, None, units, self._commit_preparation)
+        if len(self._read) == len(questions) and not self._fitting():
+            raise InputError(
+                "experts.tasks: the model gets every item wrong, which leaves J++ none to learn from. "
+                "Use easier items, or set `experts.recall.correct_only: false`."
+            )
+
+    def _commit_preparation(self, unit: Unit, outputs: Mapping[str, Any]) -> None:
+        if not isinstance(unit.trials[0], Clustering):
+            self._read |= outputs
+            return
+        self.routers, self._clustered = outputs[self._clustering.item], len(self._clustering.passages)
+        routers = {layer: torch.tensor(router) for layer, router in self.routers.items()}
+        with self._store.writing(self._fit.name, self._file) as path:
+            write_matrices(path, "router", routers, model="", method="", recipe={"clustered": self._clustered})
+
+    def _fitting(self) -> list[Labelled]:
+        """The J++ authors' split: one generator shuffles each task in turn, in alphabetical order."""
+        usable = [
+            each for each in self._tasks.labelled if not self._tasks.fault(each, self._read[each.question.item][0])
+        ]
+        generator, fitting = np.random.default_rng(self._fit.seed), []
+        for task in sorted({each.task for each in usable}):
+            own = [each for each in usable if each.task == task]
+            count = max(1, math.floor(round((1 - self._spec.held_out) * len(own), 9)))
+            fitting += [own[index] for index in generator.permutation(len(own))[:count]]
+        return fitting
+
+    def _experts(self, sums: StoredSums, layer: int) -> Tensor:
+        return expert_matrices(*sums.totals(layer), self._spec.clusters.min_positions)
+
+    def mix(self, sums: StoredSums) -> Stage:
+        fitting = self._fitting()
+        words = [(index, word, each.task) for index, each in enumerate(fitting) for word in each.question.words]
+        sizes = Counter(task for _, _, task in words)
+        pairs = tuple((index, word, 1 / len(sizes) / sizes[task]) for index, word, task in words)
+        states = torch.tensor(np.stack([self._read[each.question.item][1] for each in fitting], 1))
+        transported = {
+            layer: torch.einsum("ets,is->iet", self._experts(sums, layer), own).contiguous().numpy()
+            for layer, own in zip(self._layers, states, strict=True)
+        }
+        trials = [Mixing(_weights_of(layer), layer, pairs, self._spec.recall.k) for layer in self._layers]
+        units = [Unit(f"weights-{trial.layer}", (trial,)) for trial in trials]
+        return Stage(self._setup, transported, units, lambda unit, outputs: self._mixtures.update(outputs))
+
+    def matrix(self, sums: StoredSums, layer: int) -> Tensor:
+        weights = torch.tensor(self._mixtures[_weights_of(layer)].weights)
+        return torch.einsum("e,ets->ts", weights, self._experts(sums, layer))
+
+    def recipe(self, sums: StoredSums) -> dict[str, Any]:
+        spec = self._spec
+        return {
+            "clusters": spec.clusters.model_dump(exclude={"items"}) | {"passages": self._clustered},
+            "tasks": list(spec.tasks),
+            "held_out": spec.held_out,
+            "recall": spec.recall.model_dump(),
+            "seed": self._fit.seed,
+            "learnt_from": [each.key for each in self._fitting()],
+            "weights": {
+                str(layer): vars(self._mixtures[_weights_of(layer)]) | {"positions": sums.totals(layer)[1].tolist()}
+                for layer in self._layers
+            },
+        }
+
+
+def _weights_of(layer: int) -> str:
+    return f"the weights of layer {layer}"

@@ -1,0 +1,114 @@
+"""One model's part of a job: its trials, what the store already has of them, and the stages that run the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from ..prompts.items import Item
+from ..schemas.errors import InputError, quote
+from ..schemas.runtime.hardware import Footprint
+from ..schemas.runtime.records import ModelRecord
+from ..schemas.runtime.trials import EngineName, Setup, Unit, digest
+from ..schemas.spec.kinds.job_spec import JobSpec
+from ..storage.store import Store
+from .resources.checkpoint import Checkpoint
+
+SpecOfKind = TypeVar("SpecOfKind", bound=JobSpec)
+
+Decisions = dict[str, dict[str, Any]]
+"""For each cell, the settings that its results depend on, by their path in the spec."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The work for one engine that can be planned from what is committed so far."""
+
+    setup: Setup
+    matrices: Mapping[int, Any] | None
+    units: Sequence[Unit]
+    commit: Callable[[Unit, Any], None]
+
+
+class ModelRun(ABC, Generic[SpecOfKind]):
+    def __init__(self, spec: SpecOfKind, store: Store, items: Sequence[Item], checkpoint: Checkpoint) -> None:
+        self.spec, self.store, self.items, self.checkpoint = spec, store, items, checkpoint
+        self.label = checkpoint.spec.label
+        self.record = ModelRecord(model=self.label)
+        """From the last survey, and kept up to date as units are committed."""
+        self.dropped: dict[str, str] = {}
+        """The reason, by item."""
+        self.drops: dict[str, int] = {}
+        """Their number, by rule."""
+        self.warnings: list[str] = []
+
+    @property
+    @abstractmethod
+    def trial_count(self) -> int: ...
+
+    @abstractmethod
+    def preview(self) -> dict[str, Any]:
+        """What `jsvc validate` shows: `prompts` by format, and `layers` by what uses them."""
+
+    @abstractmethod
+    def reconcile_with_store(self, earlier: ModelRecord | None) -> None:
+        """Compare the plan with the store, refuse what would alter stored results, and set `record`."""
+
+    @abstractmethod
+    def pending(self) -> dict[EngineName, int]:
+        """The engines that the last survey left work for, each with its number of trials."""
+
+    @abstractmethod
+    def footprint(self, engine: EngineName) -> Footprint: ...
+
+    @abstractmethod
+    def stages(self) -> Iterator[Stage]:
+        """Each is committed before the next is asked for."""
+
+    def do_without_vllm(self) -> bool:
+        """Have the hooked engine's stages take over from the vLLM stage just handed out, if the spec allows that.
+
+        Raises `InputError` where it is the stored results that don't.
+        """
+        return False
+
+    def item_rows(self) -> list[dict[str, Any]]:
+        kept = self._kept_items()
+        earlier = self.store.read("items", self.spec.name, self.label) if kept else []
+        rows = {row["item"]: row | {"in_spec": False} for row in earlier if row["item"] in kept}
+        for item in self.items:
+            error = self.record.set_aside.get(item.id)
+            rows[item.id] = item.row(self.dropped.get(item.id)) | {"error": error, "in_spec": True}
+        return list(rows.values())
+
+    def _kept_items(self) -> Collection[str]:
+        """The items that have stored results though the spec no longer has them."""
+        return ()
+
+    def _cut_into_units(self, stage: int | str, by_item: Mapping[str, Sequence[Any]], default_size: int) -> list[Unit]:
+        size, groups = self.spec.unit_size or default_size, list(by_item.values())
+        chunks = ([trial for group in groups[at : at + size] for trial in group] for at in range(0, len(groups), size))
+        return [Unit(f"{stage}-{digest(chunk)[:16]}", tuple(chunk)) for chunk in chunks]
+
+    def _continue_record(self, earlier: ModelRecord | None, stored: Collection[str], decisions: Decisions) -> None:
+        """`stored` names the cells that have results, whose settings must stay as they were."""
+        kept = {cell: old for cell, old in earlier.decisions.items() if cell in stored} if earlier else {}
+        settings = {path: value for cell in decisions.values() for path, value in cell.items()}
+        for path, old in (pair for cell in kept.values() for pair in cell.items()):
+            if settings.get(path, old) != old:
+                raise changed(self.spec.name, f"{path} changed from {quote(old)} to {quote(settings[path])}")
+        sums = {"tokens", "seconds", "startup_seconds", "peak_memory", "provenance", "agreement"}
+        self.record = ModelRecord(
+            model=self.label,
+            items=len(self.items),
+            trials=self.trial_count,
+            decisions=kept | decisions,
+            **(earlier.model_dump(include=sums) if earlier and stored else {}),
+        )
+        self.record.provenance |= self.checkpoint.provenance | {"layers": self.preview()["layers"]}
+
+
+def changed(job: str, what: str) -> InputError:
+    of_grading = what.startswith(("grade.", "items: the gold answer"))
+    remedy = f"grade them anew with `jsvc regrade {job} --spec SPEC`" if of_grading else "give the job a new name"
+    return InputError(f"{what}, but the stored results of {quote(job)} depend on it. Undo the change, or {remedy}.")

@@ -1,0 +1,127 @@
+"""A model's files, and what planning must know of it. Weights are fetched only for a run."""
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig
+
+from ...schemas.errors import InputError, first_line, quote
+from ...schemas.runtime.records import ModelRecord
+from ...schemas.runtime.trials import MODEL_FILES, WEIGHT_FILES, ModelSource, digest
+from ...schemas.runtime.weight_files import missing_weights, weight_files
+from ...schemas.spec.model_spec import ModelSpec
+
+
+class Checkpoint:
+    def __init__(self, spec: ModelSpec, earlier: ModelRecord | None, gpu: bool) -> None:
+        """A job that has run before keeps its revision and precision, where the spec leaves them open."""
+        self.spec = spec
+        self.local = os.path.isabs(spec.id)  # noqa: PTH117
+        before = earlier.provenance if earlier and earlier.provenance["model_id"] == spec.id else {}
+        default = before.get("dtype") or ("bfloat16" if gpu else "float32")
+        self.dtype: str = default if spec.dtype == "auto" else spec.dtype
+        self.folder = (
+            Path(spec.id) if self.local else self._download(spec.revision or before.get("model_revision"), MODEL_FILES)
+        )
+        if not (self.folder / "config.json").is_file():
+            raise InputError(f"{quote(spec.id)} is not a transformers model: there is no config.json.")
+
+        whole, self.tokenizer = self.read_config(), self._load(AutoTokenizer)
+        if type(whole) not in MODEL_FOR_CAUSAL_LM_MAPPING or whole.is_encoder_decoder:
+            raise InputError(f"the model family {quote(whole.model_type)} is not supported: it is no causal model.")
+        if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
+            raise InputError(f"{quote(spec.id)} has no tokenizer files. Save the tokenizer beside the model.")
+        config = whole.get_text_config()
+        self.depth: int = config.num_hidden_layers
+        self.width: int = config.hidden_size
+        self.context: int | None = getattr(config, "max_position_embeddings", None)
+        self.vocabulary: int = min(len(self.tokenizer), config.vocab_size)
+
+        holders = [whole, config, self.tokenizer]
+        if (self.folder / "generation_config.json").is_file():
+            holders.append(self._load(GenerationConfig))
+        stops = (getattr(holder, "eos_token_id", None) for holder in holders)
+        ids = {each for stop in stops for each in (stop if isinstance(stop, list) else [stop])}
+        self.stop_ids: tuple[int, ...] = tuple(sorted(each for each in ids if each is not None))
+
+    def read_config(self) -> Any:
+        return self._load(AutoConfig)
+
+    def _load(self, reader: Any) -> Any:
+        options = {} if reader is GenerationConfig else {"trust_remote_code": False}
+        try:
+            return reader.from_pretrained(self.folder, **options)
+        except Exception as error:  # Each file's reader raises its own classes.
+            raise InputError(f"{quote(self.spec.id)} can't be read: {first_line(error)}") from None
+
+    def _download(self, revision: str | None, patterns: list[str]) -> Path:
+        (enable_progress_bars if patterns != MODEL_FILES and os.isatty(2) else disable_progress_bars)()
+        try:
+            # The commit is the one that the configuration came from, as in transformers' own loaders.
+            commit = Path(hf_hub_download(self.spec.id, "config.json", revision=revision)).parent.name
+            return Path(
+                snapshot_download(self.spec.id, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
+            )
+        except Exception as error:  # The Hub's client passes on its HTTP library's errors.
+            raise InputError(
+                f"can't download the model {quote(self.spec.id)} ({first_line(error)[:160]}). Check its id and "
+                "revision, the network and HF_HUB_OFFLINE; run `hf auth login` if it is gated; or name a folder."
+            ) from None
+
+    @cached_property
+    def revision(self) -> str:
+        """The Hub's commit, or a hash of a folder's configuration and weights."""
+        if not self.local:
+            return self.folder.name
+        hashes = []
+        for path in [self.folder / "config.json", *sorted(self.folder.glob(WEIGHT_FILES))]:
+            with path.open("rb") as file:
+                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return digest(hashes)
+
+    def fetch(self) -> None:
+        if not self.local:
+            self._download(self.revision, [WEIGHT_FILES, *weight_files(self.folder)])
+        if not (missing := missing_weights(self.folder)):
+            return
+        if not any(self.folder.glob("*.safetensors")):
+            raise InputError(
+                f"the model {quote(self.spec.id)} has no weights in safetensors here. "
+                "Download them with HF_HUB_OFFLINE unset, or convert them with `save_pretrained`."
+            )
+        raise InputError(
+            f"the model {quote(self.spec.id)} lacks {quote(missing)} of its weights here. "
+            + ("Copy the whole folder again." if self.local else "Download the rest with HF_HUB_OFFLINE unset.")
+        )
+
+    @property
+    def source(self) -> ModelSource:
+        revision = None if self.local else self.revision
+        return ModelSource(self.spec.id, str(self.folder), self.dtype, self.vocabulary, revision)
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return {"model_id": self.spec.id, "model_revision": self.revision, "dtype": self.dtype, "depth": self.depth}
+
+    @property
+    def decisions(self) -> dict[str, Any]:
+        revision = "model (its files' hash)" if self.local else "model.revision"
+        return {revision: self.revision, "model.dtype": self.dtype}
+
+    def check_ids(self, ids: tuple[int, ...], more: int = 0) -> None:
+        """Refuse a prompt that the model can't read, with room for `more` new tokens."""
+        if self.context and len(ids) + more > self.context:
+            raise InputError(
+                f"the prompt is too long: {len(ids)} tokens"
+                + (f" and max_new_tokens {more}" if more else "")
+                + f" exceed the model's {self.context} positions."
+            )
+        if max(ids, default=0) >= self.vocabulary:
+            raise InputError(
+                f"the prompt has the token {quote(self.tokenizer.decode([max(ids)]))}, which the model lacks."
+            )

@@ -1,0 +1,54 @@
+"""From a lens's source, a file or a path on the Hub, to what it holds."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
+
+from ...lens.files.lens_file import LensFile, read_lens
+from ...lens.files.published import recognise
+from ...lens.files.sidecars import sidecar_names
+from ...schemas.errors import InputError, first_line
+from ...schemas.spec.model_spec import parse_hub_source
+
+
+def fetch(source: str) -> Path:
+    if "://" not in source:
+        return Path(source)
+    repository, name, revision = parse_hub_source(source)
+    (enable_progress_bars if os.isatty(2) else disable_progress_bars)()
+    try:
+        path = Path(hf_hub_download(repository, name, revision=revision))
+        commit, remote = path.parents[name.count("/")].name, PurePosixPath(name)
+        for sidecar in sidecar_names(remote):
+            with suppress(EntryNotFoundError):
+                hf_hub_download(repository, str(remote.with_name(sidecar)), revision=commit)
+        return path
+    except Exception as error:  # The Hub's client passes on its HTTP library's errors.
+        raise InputError(
+            f"can't download {source!r} ({first_line(error)[:160]}). Check its path, whose case matters, and its "
+            "revision, the network and HF_HUB_OFFLINE; run `hf auth login` if it is gated; or name a file."
+        ) from None
+
+
+def open_lens(source: str, path: Path) -> LensFile:
+    """With the model and the method from the table of published lenses, where the file itself names none."""
+    lens = read_lens(path)
+    if known := recognise(source):
+        return replace(lens, model=lens.model or known.model, method=lens.method or known.method)
+    return lens
+
+
+def check_output(output: Path) -> None:
+    """A lens may take the place of a lens, and of nothing else."""
+    if any(folder.is_file() for folder in output.parents):
+        raise InputError(f"{str(output)!r} lies under a file.")
+    if output.exists():
+        try:
+            read_lens(output)
+        except InputError:
+            raise InputError(f"{str(output)!r} exists and is not a lens, so it won't be replaced.") from None

@@ -1,0 +1,29 @@
+"""Ordinary text, as a fit or an assessment reads it."""
+
+from collections.abc import Sequence
+
+from ...prompts.items import Item, field_text
+from ...prompts.tokenising import tokenise_raw
+from ...schemas.errors import InputError, about, quote
+from ...schemas.runtime.lens_trials import Ids
+from .checkpoint import Checkpoint
+
+
+def tokenise_passages(
+    items: Sequence[Item], checkpoint: Checkpoint, max_tokens: int, skip_first: int
+) -> tuple[dict[str, Ids], dict[str, str]]:
+    """By item: the tokens of those that have a valid position, and for each of the rest why it is dropped."""
+    passages, dropped, fewest = {}, {}, skip_first + 2
+    for item in items:
+        with about(f"item {quote(item.id)}"):
+            ids = tokenise_raw(checkpoint.tokenizer, field_text(item.fields, "text"))[:max_tokens]
+            checkpoint.check_ids(ids)
+        if len(ids) >= fewest:
+            passages[item.id] = ids
+        else:
+            dropped[item.id] = f"{len(ids)} tokens, and skip_first {skip_first} needs {fewest}"
+    if not passages:
+        raise InputError(
+            f"no text has the {fewest} tokens that skip_first {skip_first} needs. Use longer texts, or skip fewer."
+        )
+    return passages, dropped

@@ -1,0 +1,137 @@
+"""The lens that a spec names, checked against its model."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...lens.files.lens_file import LensFile
+from ...lens.files.model_names import NAMES_NO_MODEL, kinship
+from ...lens.files.published import choose
+from ...schemas.errors import InputError, RunError, about, quote, suggest
+from ...schemas.fields.layers import Layers, resolve_layers
+from ...schemas.spec.model_spec import LensSpec
+from ...storage.store import Store
+from ..fit.fit_job import FitJob, FitRun
+from .checkpoint import Checkpoint
+from .lens_sources import fetch, open_lens
+from .stored_sums import lens_file
+
+_RISKS = {
+    "related": "Even between a base model and its instruct twin or a quantised copy, edits can do damage",
+    "unknown": "A folder's name does not show whether they are one model, and on another the readouts may be noise",
+    "other": "These are different models, so its readouts may be noise and its edits mere damage",
+}
+
+
+class PlannedLens:
+    def __init__(self, spec: LensSpec, checkpoint: Checkpoint, store: Store, fits: Mapping[str, FitJob]) -> None:
+        """`fits` are the earlier jobs of the spec file, whose lenses may not exist yet."""
+        self.spec, self._checkpoint, self._store = spec, checkpoint, store
+        self.warnings: list[str] = []
+        self._fit: FitRun | None = None
+        self._stored: tuple[str, str] | None = None  # A job, and the name of one of its files.
+        self._source = spec.source
+        self.layers: Collection[int] = range(checkpoint.depth)
+        if spec.source == "logit":
+            return
+
+        if spec.source.startswith("job:"):
+            self._find_fit(spec.source.removeprefix("job:"), fits)
+        elif spec.source.startswith("published:"):
+            self._source = choose(checkpoint.spec.id, spec.source.removeprefix("published:")).source
+        if self._fit:
+            self.layers, width, models = self._fit.layers, self._fit.checkpoint.width, [self._fit.checkpoint.spec.id]
+        else:
+            file = self._open()
+            self.layers, width, models = set(file.matrices), file.width, file.models
+            self.warnings += file.warnings
+
+        if width != checkpoint.width:
+            raise InputError(
+                f"{spec.source!r} has width {width}, but the model {quote(checkpoint.spec.id)} has width "
+                f"{checkpoint.width}. Use a lens fitted on this model."
+            )
+        if max(self.layers) >= checkpoint.depth:
+            raise InputError(
+                f"{spec.source!r} has a layer {max(self.layers)}, but the model {quote(checkpoint.spec.id)} has "
+                f"layers 0-{checkpoint.depth - 1}. Use a lens fitted on this model."
+            )
+        if not models:
+            self.warnings.append(f"The lens {quote(Path(self._source).name)} {NAMES_NO_MODEL}")
+        for model in models:
+            if (relation := kinship(model, checkpoint.spec.id)) != "same":
+                source = ", going by one of the names in its file" if len(models) > 1 else ""
+                self.warnings.append(
+                    f"The lens was fitted on {quote(model)}, not on {quote(checkpoint.spec.id)}{source}. "
+                    f"{_RISKS[relation]}: check it with `kind: assess`, or fit your own."
+                )
+
+    def _find_fit(self, job: str, fits: Mapping[str, FitJob]) -> None:
+        """Of a fit with several models, take the one with this model's label, or else its id."""
+        finished = {each.job: each for each in self._store.records() if each.kind == "fit" and each.state == "done"}
+        if job in fits:
+            ids = {part.label: part.checkpoint.spec.id for part in fits[job].parts}
+        elif job in finished:
+            ids = {part.model: part.provenance["model_id"] for part in finished[job].models if part.lens}
+        else:
+            raise InputError(
+                f"{quote(self.spec.source)} is neither a fit earlier in this file nor a finished one in the store. "
+                + suggest(job, [*fits, *finished])
+            )
+        model = self._checkpoint.spec
+        labels = [model.label] if model.label in ids else [label for label in ids if ids[label] == model.id] or [*ids]
+        if len(labels) > 1:
+            raise InputError(
+                f"{quote(self.spec.source)} has lenses for {quote(labels)}. Give this model one of those labels."
+            )
+        self._stored = job, lens_file(labels[0])
+        self._fit = next(part for part in fits[job].parts if part.label == labels[0]) if job in fits else None
+
+    @cached_property
+    def _fetched(self) -> Path:
+        """Once, so that a branch on the Hub can't move under the job."""
+        return fetch(self._source)
+
+    def _open(self) -> LensFile:
+        path = self._store.fetch(*self._stored) if self._stored else self._fetched
+        if not path:
+            raise InputError(f"the lens of {quote(self.spec.source)} has gone from the store. Submit that fit again.")
+        return open_lens(self._source, path)
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """Its source, and what its file says of how it was made."""
+        if self.spec.source == "logit" or (self._fit and not self._fit.finished):
+            return {"source": self._source}
+        file = self._open()
+        recipe = {key: value for key, value in file.recipe.items() if key != "weights"}
+        return {"source": self._source, "layout": file.layout, "model": file.model, "method": file.method, **recipe}
+
+    def resolve(self, layers: Layers) -> tuple[int, ...]:
+        return resolve_layers(layers, self._checkpoint.depth, self.layers, "the lens")
+
+    def hashes(self, layers: Collection[int]) -> dict[int, str]:
+        """Of each layer's matrix, whatever the file's format or name."""
+        if self.spec.source == "logit" or (self._fit and not self._fit.finished):
+            return dict.fromkeys(layers, "a new fit" if self._fit else "logit")
+        return {layer: _hash(matrix) for layer, matrix in self._read(layers)}
+
+    def matrices(self, hashes: Mapping[int, str]) -> dict[int, Any] | None:
+        """As arrays; None is the logit lens. They are read only when a stage needs them, as each can be 100 MB."""
+        if self.spec.source == "logit":
+            return None
+        matrices = dict(self._read(hashes))
+        if {layer: _hash(matrix) for layer, matrix in matrices.items()} != hashes:
+            raise RunError(f"the lens {quote(self.spec.source)} changed while the job ran.")
+        return matrices
+
+    def _read(self, layers: Collection[int]) -> Iterator[tuple[int, Any]]:
+        file = self._open()
+        with about(f"lens: {self.spec.source!r}"):
+            yield from ((layer, file.matrix(layer).numpy()) for layer in sorted(layers))
+
+
+def _hash(matrix: Any) -> str:
+    return hashlib.sha256(matrix.data).hexdigest()[:16]

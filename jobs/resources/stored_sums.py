@@ -1,0 +1,66 @@
+"""A fit's checkpoint: for each layer, one file with its running sums and the passages that are in them.
+
+So a passage is never counted twice or lost, wherever a driver dies, and the layers can be grouped anew on resumption.
+The driver holds one layer's sums at a time.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import quote as percent_encode
+
+import torch
+from torch import Tensor
+
+from ...lens.files.lens_file import read_matrices, write_matrices
+from ...lens.fitting.jacobian import standard_error
+from ...schemas.errors import about
+from ...schemas.runtime.lens_trials import Passage, Sums
+from ...schemas.runtime.trials import digest
+from ...storage.store import Store
+
+
+def lens_file(label: str, kind: str = "lens") -> str:
+    """Its name among the job's files."""
+    return f"{kind}-{percent_encode(label, safe='')}.safetensors"
+
+
+class StoredSums:
+    def __init__(self, store: Store, job: str, label: str, layers: Sequence[int]) -> None:
+        self._store, self._job, self._label = store, job, label
+        self.passages: dict[int, dict[str, str]] = {layer: self._read(layer)[1].get("passages", {}) for layer in layers}
+        """By layer and item, the fingerprint of each passage in the sums."""
+
+    def _read(self, layer: int) -> tuple[Tensor | None, dict[str, Any]]:
+        if not (path := self._store.fetch(self._job, lens_file(self._label, f"sums.{layer}"))):
+            return None, {}
+        with about(repr(str(path))):
+            matrices, metadata = read_matrices(path, "sum")
+        return matrices[layer], metadata["recipe"]
+
+    def add(self, passages: Sequence[Passage], by_layer: Mapping[int, Sums]) -> None:
+        for layer, sums in by_layer.items():
+            jacobians, said = self._read(layer)
+            weights = said.get("weights", [0] * len(sums.weights))
+            recipe = {
+                "passages": self.passages[layer] | {each.item: digest(each.token_ids) for each in passages},
+                "weights": [old + new for old, new in zip(weights, sums.weights, strict=True)],
+                "squares": said.get("squares", 0) + sums.squares,
+            }
+            total = torch.tensor(sums.jacobians).add_(0 if jacobians is None else jacobians)
+            with self._store.writing(self._job, lens_file(self._label, f"sums.{layer}")) as path:
+                write_matrices(path, "sum", {layer: total}, model="", method="", recipe=recipe)
+            self.passages[layer] = recipe["passages"]
+
+    def totals(self, layer: int) -> tuple[Tensor, Tensor]:
+        """By cluster: the sum of the Jacobians, and of their weights."""
+        jacobians, said = self._read(layer)
+        assert jacobians is not None
+        return jacobians, torch.tensor(said["weights"])
+
+    def mean(self, layer: int) -> Tensor:
+        jacobians, weights = self.totals(layer)
+        return jacobians.sum(0) / weights.sum()
+
+    def standard_error(self, layer: int) -> float:
+        said = self._read(layer)[1]
+        return standard_error(self.mean(layer), said["squares"] / sum(said["weights"]), len(said["passages"]))

@@ -1,0 +1,125 @@
+"""Labelled items, in the format of the workspace paper's `lens-eval-*.json`, prepared for one model."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ...prompts.items import Item, field_text, pin, read_items
+from ...prompts.tokenising import tokenise_raw
+from ...prompts.words import Words
+from ...schemas.errors import InputError, about, quote, suggest
+from ...schemas.runtime.lens_trials import Ids, Question
+from ...schemas.runtime.trials import digest
+from ...schemas.spec.task_spec import RecallSpec, TaskSpec
+from .checkpoint import Checkpoint
+
+# The paper accepts an operation's symbol and other names, and gives no list. This one is ours.
+_OPERATIONS = {
+    "addition": ["add", "plus", "sum", "+"],
+    "subtraction": ["subtract", "minus", "difference", "-"],
+    "multiplication": ["multiply", "times", "product", "*", "\N{MULTIPLICATION SIGN}"],
+    "division": ["divide", "quotient", "/", "÷"],
+    "mod": ["modulo", "remainder", "%"],
+    "squared": ["square", "power", "^"],
+}
+
+
+@dataclass(frozen=True)
+class Labelled:
+    task: str
+    question: Question
+    intermediates: tuple[str, ...]
+    """Those that have a one-token spelling, in the order of the question's words."""
+    target: str | None
+    cluster: str
+    key: str
+    """The same for this prompt in any job, so that an assessment can leave out what a J++ lens learnt from."""
+
+
+def read_tasks(specs: Mapping[str, TaskSpec]) -> dict[str, list[Item]]:
+    """By task. An item's id becomes `task/id`."""
+    tasks = {}
+    for name, spec in specs.items():
+        with about(name):
+            tasks[name] = [Item(f"{name}/{each.id}", each.fields, each.cluster) for each in read_items(pin(spec, None))]
+    return tasks
+
+
+class TaskItems:
+    def __init__(
+        self, specs: Mapping[str, TaskSpec], items: Mapping[str, list[Item]], recall: RecallSpec, checkpoint: Checkpoint
+    ) -> None:
+        self._recall, self._checkpoint = recall, checkpoint
+        self.words = Words(checkpoint.tokenizer, checkpoint.vocabulary)
+        self.labelled: list[Labelled] = []
+        self.dropped: dict[str, str] = {}
+        """The reason, by item."""
+        if recall.k >= checkpoint.vocabulary - len(self.masked(())):
+            raise InputError(f"recall.k is {recall.k}, so every token would be a hit. Lower it.")
+        for task, spec in specs.items():
+            for item in items[task]:
+                with about(f"item {quote(item.id)}"):
+                    if labelled := self._label(task, spec, item):
+                        self.labelled.append(labelled)
+                    else:
+                        self.dropped[item.id] = "no intermediate is one token"
+        if not self.labelled:
+            raise InputError("no item has an intermediate that is one token of this model. Use shorter words.")
+
+    def _label(self, task: str, spec: TaskSpec, item: Item) -> Labelled | None:
+        prompt, names = field_text(item.fields, "prompt"), (task, spec.name)
+        if not prompt.strip():
+            raise InputError("its prompt is empty.")
+        ids = tokenise_raw(
+            self._checkpoint.tokenizer, prompt.rstrip(" ") if self._recall.trailing_space == "strip" else prompt
+        )
+        self._checkpoint.check_ids(ids)
+        given = _intermediates(item)
+        target = None if item.fields.get("target") in (None, "") else field_text(item.fields, "target")
+
+        position = len(ids) - 1
+        if (spec.position or ("newline" if "poetry" in names else "last")) == "newline":
+            breaks = [index for index, token in enumerate(ids) if "\n" in self._checkpoint.tokenizer.decode([token])]
+            if not breaks:
+                raise InputError("it is read at its last newline, and has none. Set the task's `position: last`.")
+            position, target = breaks[-1], target or given[0]  # The rhyme that the model plans is also its answer.
+
+        arithmetic = "order-ops" in names
+        synonyms = (_OPERATIONS if arithmetic else {}) if spec.synonyms is None else spec.synonyms
+        words = {}
+        for word in given[:1] if self._recall.intermediates == "first" else given:
+            forms = [word, *synonyms.get(word, ())]
+            if spellings := {token for form in forms for token in self.words.spellings(form, named=arithmetic)}:
+                words[word] = tuple(sorted(spellings))
+        if not words:
+            return None
+        question = Question(item.id, ids, position, tuple(words.values()))
+        cluster = item.id if item.cluster is None else f"{task}/{item.cluster}"
+        return Labelled(task, question, tuple(words), target, cluster, digest(prompt.strip())[:12])
+
+    def masked(self, scored: Iterable[Question]) -> Ids:
+        """The tokens that no ranking counts. Those that spell a word which is looked for are spared."""
+        if self._recall.vocabulary == "all":
+            return ()
+        spared = {token for question in scored for word in question.words for token in word}
+        return tuple(token for token in self.words.masked if token not in spared)
+
+    def fault(self, labelled: Labelled, token: int) -> str | None:
+        """Why an item is dropped, given the model's greedy next token, which must begin its target."""
+        if not self._recall.correct_only or labelled.target is None:
+            return None
+        text = self._checkpoint.tokenizer.decode([token])
+        if text.strip() and labelled.target.strip().startswith(text.lstrip()):
+            return None
+        return f"the model says {text!r}, not {labelled.target!r}"
+
+
+def _intermediates(item: Item) -> list[str]:
+    if "intermediates" not in item.fields:
+        raise InputError(f"there is no field 'intermediates'. {suggest('intermediates', item.fields)} Use 'rename'.")
+    given = item.fields["intermediates"]
+    words = [
+        field_text({"intermediates": each}, "intermediates") for each in (given if isinstance(given, list) else [given])
+    ]
+    if not words:
+        raise InputError("its list of 'intermediates' is empty.")
+    return [word.strip() for word in words]

@@ -1,0 +1,1 @@
+"""Faster matrix products and vocabulary rankings on a CPU."""

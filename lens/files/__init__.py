@@ -1,0 +1,1 @@
+"""Lens files: ours, other tools' and the published ones."""

@@ -1,0 +1,1 @@
+"""The mathematics of fitting a J, R or J++ lens."""

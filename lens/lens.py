@@ -1,0 +1,65 @@
+"""A lens on a model: what it reads in a hidden state, and the direction of each token.
+
+    readout    head(J_l h)
+    direction  v_t = J_lᵀ w_t
+
+`centre` first subtracts the vocabulary's mean row from w_t, and `fold_gain` multiplies it by the final norm's gain.
+Neither changes the readout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .cpu.products import product, suits_onednn
+from .lm_head import LMHead
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+
+@dataclass(frozen=True)
+class Lens:
+    head: LMHead
+    matrices: Mapping[int, Float[Tensor, "d d"]] | None
+    """In float32, on the head's device. None is the logit lens: the identity at every layer."""
+    fold_gain: bool = False
+    centre: bool = False
+    masked: tuple[int, ...] = ()
+    """The tokens that a readout of words leaves out."""
+    vectors: Mapping[str, Mapping[int, Float[Tensor, " d"]]] = field(default_factory=dict)
+    """The unit directions of probes, by name and layer."""
+
+    @cached_property
+    def word_mask(self) -> Float[Tensor, " vocabulary"]:
+        """To be added to scores."""
+        mask = self.head.weight.new_zeros(self.head.vocabulary)
+        mask[list(self.masked)] = -torch.inf
+        return mask
+
+    def transport(self, layer: int, hidden: Float[Tensor, "rows d"]) -> Float[Tensor, "rows d"]:
+        return hidden if self.matrices is None else product(hidden, self.matrices[layer])
+
+    def directions(self, layer: int, ids: Int[Tensor, "rows k"]) -> Float[Tensor, "rows k d"]:
+        """An id of -1 is padding, and has the direction zero."""
+        if self.matrices is not None and suits_onednn(self.matrices[layer]):
+            # Rows select the same tokens again and again. A card would have to wait to learn how many there are.
+            distinct, places = ids.unique(return_inverse=True)
+            return functional.embedding(places, self._directions(layer, distinct))
+        return self._directions(layer, ids)
+
+    def _directions(self, layer: int, ids: Int[Tensor, "*ids"]) -> Float[Tensor, "*ids d"]:
+        rows = self.head.weight[ids].float()
+        if self.centre:
+            rows = rows - self.head.mean_row
+        if self.fold_gain:
+            rows = rows * self.head.gain
+        rows = rows.masked_fill(ids[..., None] < 0, 0)
+        return rows if self.matrices is None else product(rows, self.matrices[layer].T)

@@ -1,0 +1,1 @@
+"""SQL over an item's fields, for `where` and `derive`."""

@@ -1,0 +1,135 @@
+"""One SQL expression over a row's fields, as `where` and `derive` have them.
+
+DuckDB gets a copy of the fields that the expression names, and no access to files. A row's value depends on that row
+alone, and is the same on every run.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ...schemas.errors import InputError, MissingField, first_line, quote, suggest
+from ..sources.row_blocks import Block
+
+Node = dict[str, Any]
+"""Of DuckDB's syntax tree."""
+
+_START = "SELECT 1 WHERE "
+_QUOTING = "Text goes in 'single quotes', and a field named like a keyword in \"double quotes\"."
+# SQL calls these without brackets, so they look like fields.
+_CLOCK = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+_UNSTABLE = """
+    SELECT function_name FROM duckdb_functions() GROUP BY 1
+    HAVING bool_and(stability <> 'CONSISTENT') OR bool_or(macro_definition ILIKE '%current_timestamp%')
+"""
+
+
+class RowExpression:
+    """An expression that gives each row one value. `varies` words the harm if that could differ between runs."""
+
+    def __init__(self, text: str, varies: str) -> None:
+        self._text, self._varies = text, varies
+        self._connection = duckdb.connect(
+            config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
+        )
+        for setting in ("temp_directory = ''", "enable_external_access = false", "lock_configuration = true"):
+            self._connection.execute(f"SET {setting}")
+        self._nodes = list(_walk(self._parse()))
+        self._check_it_sees_one_row()
+        self._references = [node["column_names"][0] for node in self._nodes if node["class"] == "COLUMN_REF"]
+        # In `prompt.upper()` and `meta.prompt.upper()`, the parser takes the field for a schema or a catalog.
+        self._references += [name for node in self._nodes if (name := node.get("catalog") or node.get("schema"))]
+
+    def takes_entry_zero(self) -> bool:
+        """Whether it has a subscript `[0]`, which is a list's first entry in a template but none in SQL."""
+        sql = (_START + self._text).encode()
+        subscripts = (node["children"][-1] for node in self._nodes if node["type"] == "ARRAY_EXTRACT")
+        starts = (node["query_location"] for node in subscripts if node["class"] == "CONSTANT")
+        return any(re.match(rb"0\s*\]", sql[start:]) for start in starts)
+
+    def _statements(self, condition: str) -> list[Node]:
+        ((tree,),) = self._connection.execute("SELECT json_serialize_sql(?)", [_START + condition]).fetchall()
+        return [statement["node"] for statement in json.loads(tree).get("statements", [])]
+
+    def _parse(self) -> Node:
+        # `SQLExpression` alone would pass over a trailing `LIMIT 5` in silence.
+        (bare,) = self._statements("true")
+        statements = self._statements(self._text)
+        if [{**statement, "where_clause": bare["where_clause"]} for statement in statements] != [bare]:
+            raise InputError(f"{quote(self._text)} is not one SQL expression, such as 'level >= 3'. {_QUOTING}")
+        return statements[0]["where_clause"]
+
+    def _check_it_sees_one_row(self) -> None:
+        if any(node["class"] in ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE") for node in self._nodes):
+            raise InputError(
+                f"{quote(self._text)} may use only a row's own fields, by name: no subquery, window or '*'."
+            )
+        unstable = {name for (name,) in self._connection.execute(_UNSTABLE).fetchall()}
+        for node in self._nodes:
+            name = node.get("function_name", "").lower()
+            since_today = name == "age" and len(node.get("arguments") or node.get("children") or ()) == 1
+            if name in unstable or since_today:
+                raise self._unstable(f"{name}()")
+
+    def _unstable(self, name: str) -> InputError:
+        return InputError(f"{name} {self._varies} on each run. For a sample: 'md5_number(FIELD::TEXT) % 10 = 0'.")
+
+    def evaluate(self, block: Block) -> tuple[str, list[Any]]:
+        """The expression's SQL type, and its value for each row."""
+        for name in map(str.lower, self._references):
+            if name in _CLOCK and name not in map(str.lower, block.names):
+                raise self._unstable(name)
+        try:
+            expression = duckdb.SQLExpression(self._text)
+            rows = self._connection.from_arrow(self._columns(block))
+            values = rows.select(expression)
+            rows.filter(expression.isnull())  # Refuses `unnest` and aggregates, which give no single value to a row.
+            return str(values.types[0]), [value for (value,) in values.fetchall()]
+        except duckdb.Error as error:
+            for name in self._references:
+                if f'"{name}" not found' in str(error):
+                    raise MissingField(
+                        f"there is no field {quote(name)}. {suggest(name, block.names)} {_QUOTING}", name
+                    ) from None
+            raise InputError(f"{quote(self._text)} fails: {first_line(error)[:240]}") from None
+
+    def _columns(self, block: Block) -> pa.Table:
+        columns: dict[str, pa.Array] = {}
+        for name in block.names:
+            if name.lower() in columns:
+                raise InputError(f"SQL can't tell {quote(name)} from a field that differs only in case. Rename one.")
+            if name.lower() in map(str.lower, self._references):
+                columns[name.lower()] = block.column(name)
+        table = pa.table(columns or {"#": pa.nulls(len(block), pa.bool_())})
+        for name, kind in zip(table.column_names, self._connection.from_arrow(table).types, strict=True):
+            if kind == "VARCHAR" and self._meets_a_number(name):
+                raise InputError(
+                    f"the field {quote(name)} holds text, and is compared with a number. "
+                    f'Put the number in single quotes, or write "{name}"::DOUBLE.'
+                )
+        return table
+
+    def _meets_a_number(self, name: str) -> bool:
+        """DuckDB rounds the text to the number's type, so that `answer = 18` is true of '18.2'."""
+        sql = (_START + self._text).encode()
+        for node in self._nodes:
+            if node["class"] == "COMPARISON" or node["type"] in ("COMPARE_IN", "COMPARE_NOT_IN"):
+                sides = node.get("children") or [node["left"], node["right"]]
+                fields = [".".join(side.get("column_names", [])).lower() for side in sides]
+                # Each version of DuckDB describes a constant in its own way, but all say where it starts.
+                starts = [sql[side["query_location"] :][:1] for side in sides if side["class"] == "CONSTANT"]
+                if name in fields and any(start and start in b"-.0123456789" for start in starts):
+                    return True
+        return False
+
+
+def _walk(tree: Any) -> Iterator[Node]:
+    """Every expression in a tree."""
+    if isinstance(tree, dict) and "class" in tree:
+        yield tree
+    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _walk(branch)

@@ -1,0 +1,1 @@
+"""Where items come from: files, the Hub, a query, bundled sets and generators."""

@@ -1,0 +1,111 @@
+"""A split of a Hub data set, at one commit. Only its card and data files are fetched, and no code of its is run."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from huggingface_hub import get_cached_repo_tree, hf_hub_download, is_offline_mode, snapshot_download
+from huggingface_hub.errors import CachedRepoTreeNotFoundError
+from huggingface_hub.repocard import REGEX_YAML_BLOCK
+from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
+
+from ...schemas.errors import InputError, about, first_line, quote, suggest
+from ...schemas.loading.documents import read_text
+from .hub_layout import Splits, configs_by_name, data_files, splits_by_card
+
+
+class HubSplit:
+    def __init__(self, repository: str, revision: str | None, config: str | None, split: str | None) -> None:
+        self.repository = repository
+        disable_progress_bars()
+        with self._downloading("the data set" + (f" at revision {quote(revision)}" if revision else "")):
+            folder = snapshot_download(
+                repository,
+                repo_type="dataset",
+                revision=revision,
+                # Not every repository has a card, and a snapshot with no file has no folder to be found offline.
+                allow_patterns=["README.md", ".gitattributes"],
+                local_files_only=is_offline_mode(),  # Version 1 of the client would ask for a commit's listing.
+            )
+        self._folder = Path(folder)
+        self.commit = self._folder.name
+        with about(repr(repository)):
+            self.config, splits = self._choose_config(config)
+            self.split = _choose("split", split, splits)
+            self._names = splits[self.split]
+            if not self._names:
+                raise InputError(
+                    f"the split {quote(self.split)} of {quote(self.config)} has no files here. "
+                    "If HF_HUB_OFFLINE is set, unset it for one run."
+                )
+            if len(suffixes := sorted({Path(name).suffix for name in self._names})) > 1:
+                raise InputError(
+                    f"the split {quote(self.split)} has both {suffixes[0]} and {suffixes[1]} files, which may hold the "
+                    "same rows. Download the one that you want, and give it as 'path'."
+                )
+
+    def files(self) -> Iterator[tuple[Path, str]]:
+        """Each with its name for messages. A file is fetched when it is reached, so a `limit` spares the rest."""
+        for name in self._names:
+            (enable_progress_bars if os.isatty(2) else disable_progress_bars)()
+            with self._downloading(f"its file {quote(name)}"):
+                path = hf_hub_download(self.repository, name, repo_type="dataset", revision=self.commit)
+            yield Path(path), repr(f"{self.repository}/{name}")
+
+    @contextmanager
+    def _downloading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The Hub's client passes on its HTTP library's errors.
+            raise InputError(
+                f"{self.repository!r}: can't download {what} ({first_line(error)[:160]}). Check its id and revision, "
+                "the network and HF_HUB_OFFLINE; run `hf auth login` if it is gated; or give a file as 'path'."
+            ) from None
+
+    def _choose_config(self, wanted: str | None) -> tuple[str, Splits]:
+        files = data_files(self._listing())
+        try:
+            if declared := {str(each.get("config_name", "default")): each for each in self._declared_configs()}:
+                marked = next((name for name, each in declared.items() if each.get("default")), None)
+                config = _choose("config", wanted or marked, declared)
+                return config, splits_by_card(declared[config], files)
+        except InputError:
+            raise
+        except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
+            raise InputError(
+                "the 'configs' in the header of its README.md can't be read. Download a file, and give it as 'path'."
+            ) from None
+        if not (configs := configs_by_name(files)):
+            raise InputError(
+                "it has no Parquet, JSON Lines, JSON or CSV files here, and a loading script is never run. "
+                "If HF_HUB_OFFLINE is set, unset it for one run; or convert the data, and give it as 'path'."
+            )
+        config = _choose("config", wanted, configs)
+        return config, configs[config]
+
+    def _declared_configs(self) -> list[dict[str, Any]]:
+        card = self._folder / "README.md"
+        header = REGEX_YAML_BLOCK.search(read_text(card)) if card.is_file() else None
+        metadata = yaml.safe_load(header[2]) if header else None
+        return (metadata or {}).get("configs") or []
+
+    def _listing(self) -> list[str]:
+        try:
+            return [
+                file.path for file in get_cached_repo_tree(self.repository, repo_type="dataset", revision=self.commit)
+            ]
+        except CachedRepoTreeNotFoundError:  # The Hub is out of reach, and an older client filled the cache.
+            return [path.relative_to(self._folder).as_posix() for path in self._folder.rglob("*") if path.is_file()]
+
+
+def _choose(key: str, wanted: str | None, names: Collection[str]) -> str:
+    if wanted is None:
+        if len(names) > 1 and "default" not in names:
+            raise InputError(f"it has several {key}s, so give '{key}'. {suggest('', names)}")
+        return "default" if "default" in names else next(iter(names))
+    if wanted not in names:
+        raise InputError(f"there is no {key} {quote(wanted)}. {suggest(wanted, names)}")
+    return wanted

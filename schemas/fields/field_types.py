@@ -1,0 +1,108 @@
+"""What the parts of a spec share: refusal of unknown keys, and the field types."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from ..errors import InputError, quote, suggest
+
+
+class Section(BaseModel):
+    """A mapping in a spec."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _know_every_key(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in (names := [field.alias or name for name, field in cls.model_fields.items()]):
+                advice = f"unknown key {quote(key)}. {suggest(str(key), names)}"
+                raise PydanticCustomError("unknown_key", "{advice}", {"advice": advice, "key": key})
+        return given
+
+
+def spec_folder(info: ValidationInfo) -> Path:
+    """Where the spec's relative paths start."""
+    return (info.context or {}).get("folder") or Path.cwd()
+
+
+def absolute(path: Path | str, info: ValidationInfo) -> Path:
+    return (spec_folder(info) / Path(path).expanduser()).resolve()
+
+
+def check_job_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
+        raise InputError(f"{quote(name)} is not a job name. Use a letter, then up to 99 letters, digits, '-' or '_'.")
+    return check_partition(name)
+
+
+def check_partition(name: str) -> str:
+    if name.lower() == "null":
+        raise InputError(f"{quote(name)} can't be used: DuckDB reads a folder of that name as a missing value.")
+    return name
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise InputError(f"{quote(name)} is not a name. Use letters, digits, '_' and '-'.")
+    return name
+
+
+def _check_template(template: str) -> str:
+    for character, escape, name in (("\b", r"\b", "backspace"), ("\f", r"\f", "form feed")):
+        if character in template:  # As in "\boxed" and "\frac".
+            raise InputError(f"in double quotes, {escape} became a {name}. Write \\{escape}, or use single quotes.")
+    return template
+
+
+def _check_vectors(source: str) -> str:
+    if not source.startswith("job:"):
+        raise InputError(f"{quote(source)} is not 'job:NAME', where NAME is a job of the kind 'probe'.")
+    check_job_name(source.removeprefix("job:"))
+    return source
+
+
+@dataclass(frozen=True)
+class AlsoWritten(BeforeValidator):
+    """Takes a field in some other forms, which the JSON Schema then allows too."""
+
+    forms: tuple[str, ...] = ("string",)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [handler(schema), *({"type": form} for form in self.forms)]}
+
+
+def shorthand(key: str) -> AlsoWritten:
+    """Let a section be written as the bare value of its main key."""
+    return AlsoWritten(lambda given: {key: str(given)} if isinstance(given, str | Path) else given)
+
+
+_A_NUMBER_TOO = AlsoWritten(lambda word: str(word) if type(word) is int else word, forms=("integer",))
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[list[Text], AlsoWritten(lambda given: [given] if isinstance(given, str) else given)]
+Template = Annotated[str, AfterValidator(_check_template)]
+Templates = Annotated[
+    list[Annotated[Template, Field(min_length=1), _A_NUMBER_TOO]],
+    AlsoWritten(lambda given: given if isinstance(given, list) else [given], forms=("string", "integer")),
+]
+Vectors = Annotated[str, AfterValidator(_check_vectors)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Count = Annotated[int, Field(strict=True, ge=0, lt=2**31)]
+Positive = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
+SpecPath = Annotated[Path, AfterValidator(absolute)]

@@ -1,0 +1,122 @@
+"""From a spec file to validated specs, with errors that name the line and the field."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ..errors import InputError, about, quote, suggest
+from ..spec.kinds import KINDS, Spec
+from ..spec.kinds.job_spec import JobSpec
+from .documents import Document, check_size, read_documents
+from .like import written_out
+from .overrides import Change, apply
+
+SpecSource = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any] | Spec]
+
+
+@dataclass(frozen=True)
+class WrittenSpecs:
+    """A spec's jobs as plain data, once they have been changed and found valid."""
+
+    jobs: list[Any]
+    folder: Path
+    """Where their relative paths start."""
+    specs: list[Spec]
+
+
+def read_specs(source: SpecSource, changes: Sequence[Change] = ()) -> list[Spec]:
+    """The jobs of a spec file, or of mappings given in Python, in order."""
+    return read_written(source, changes).specs
+
+
+def read_written(source: SpecSource, changes: Sequence[Change] = (), folder: Path | None = None) -> WrittenSpecs:
+    """`folder` stands for the working folder, where the paths of mappings start."""
+    if not isinstance(source, str | Path):
+        jobs = [source] if isinstance(source, Mapping) else source
+        return _validate([(job, None) for job in jobs], folder or Path.cwd(), changes)
+    path = Path(source)
+    documents = read_documents(path)
+    with about(path):
+        return _validate(documents, path.absolute().parent, changes)
+
+
+def _validate(documents: Sequence[Document], folder: Path, changes: Sequence[Change]) -> WrittenSpecs:
+    if not documents:
+        raise InputError("the spec holds no job.")
+    jobs = written_out([job for job, _ in documents], folder)
+    check_size(jobs)
+    applied: list[list[Change]] = [[] for _ in jobs]
+    for change in changes:
+        for n, job in apply(change, jobs).items():
+            jobs[n] = job
+            applied[n].append(change)
+    specs: list[Spec] = []
+    for job, (_, node), own in zip(jobs, documents, applied, strict=True):
+        try:
+            checked = isinstance(job, JobSpec)
+            specs.append(job if checked else _kind_of(job).model_validate(dict(job), context={"folder": folder}))
+        except ValidationError as errors:
+            raise InputError(_explain(errors.errors()[0], node, own)) from None
+        if any(earlier.name == specs[-1].name for earlier in specs[:-1]):
+            raise InputError(f"two jobs are named {quote(specs[-1].name)}. Rename one.")
+    return WrittenSpecs(jobs, folder, specs)
+
+
+def _kind_of(document: Any) -> type[Spec]:
+    if not isinstance(document, Mapping):
+        raise InputError(f"a job is a mapping with 'name', 'kind', 'model' and 'items', not {quote(document)}.")
+    if "kind" not in document:
+        known = {key for spec in KINDS.values() for key in spec.model_fields}
+        if unknown := [str(key) for key in document if key not in known]:
+            raise InputError(f"unknown key {quote(unknown[0])}. {suggest(unknown[0], sorted(known))}")
+        raise InputError(f"the key 'kind' is missing. Choose from: {', '.join(KINDS)}.")
+    kind = document["kind"]
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise InputError(f"unknown kind {quote(kind)}. {suggest(quote(kind), KINDS)}")
+    return KINDS[kind]
+
+
+def _explain(error: ErrorDetails, root: yaml.Node | None, changes: Sequence[Change]) -> str:
+    # pydantic puts the branch of a union among the keys; ours are in brackets.
+    path = [str(part) for part in error["loc"] if not str(part).endswith(("]", ">"))]
+    context = error.get("ctx", {})
+    given = quote(error["input"])
+    match error["type"]:
+        case "missing":
+            problem = f"the key {quote(path.pop())} is missing."
+        case "unknown_key":
+            problem = context["advice"]
+        case "value_error":
+            problem = str(context["error"])
+        case "string_type":
+            problem = f"{given} is not text. Put it in quotes."
+        case "model_type" | "dict_type":
+            problem = f"{given} is not a mapping of keys to values."
+        case _:
+            problem = f"{given} won't do. {error['msg']}."
+    whole = [*path, str(context["key"])] if "key" in context else path
+    line = _line(root, whole)
+    # The file's line would show a value that is no longer there.
+    origins = [each.origin for each in changes if whole and all(map(str.__eq__, each.path, whole))]
+    place = origins[-1] if origins else line and f"line {line}"
+    return ": ".join(part for part in (place, ".".join(path), problem) if part)
+
+
+def _line(node: yaml.Node | None, path: list[str]) -> int | None:
+    """The line of the deepest key of the path that the file has."""
+    line = None
+    for n, name in enumerate(path):
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        dotted = (
+            key for key, _ in pairs if not n and "." in key.value and f"{'.'.join(path)}.".startswith(f"{key.value}.")
+        )
+        if key := next(dotted, None):
+            return key.start_mark.line + 1
+        key, node = next((pair for pair in pairs if pair[0].value == name), (None, None))
+        line = key.start_mark.line + 1 if key else line
+    return line

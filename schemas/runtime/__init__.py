@@ -1,0 +1,1 @@
+"""The plain data of a running job: trials, outputs, hardware, job records and tables."""

@@ -1,0 +1,198 @@
+"""The plain data that goes to an engine and comes back.
+
+A trial is complete: an edit that needs another run carries that run's definition, so any trial can run alone.
+"""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from ..edits.edit import Edit
+from .recordings import Readout, Recordings
+
+EngineName = Literal["hooked", "vllm"]
+
+# What is fetched of a model on the Hub.
+MODEL_FILES = ["*.json", "*.jinja", "merges.txt", "*.model"]
+WEIGHT_FILES = "model*.safetensors"
+
+
+class Key(NamedTuple):
+    """A trial's identity within one job and model."""
+
+    item: str
+    format: str
+    condition: str
+    seed: int = 0
+    sample: int = 0
+    window_start: int = -1
+
+    @property
+    def cell(self) -> str:
+        return f"{self.format}.{self.condition}"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float
+    top_p: float
+    top_k: int | None
+    key: int
+    """Stands for the job's seed, the item, the format and the sample's number."""
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Greedy, unless it has `sampling`. Nothing but these settings shapes or ends it. With 0 tokens it only reads."""
+
+    max_new_tokens: int
+    stop_ids: tuple[int, ...] = ()
+    stop: tuple[str, ...] = ()
+    sampling: Sampling | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    key: Key
+    prompt_ids: tuple[int, ...]
+    decoding: Decoding
+    edit: Edit | None = None
+    forced: tuple[int, ...] = ()
+    """Tokens that are fed back in place of the engine's own choices, which it still reports."""
+    candidates: tuple[int, ...] = ()
+    """Tokens to score as the prompt's next."""
+    readout: Readout | None = None
+    record_edits: bool = False
+
+    @property
+    def item(self) -> str:
+        return self.key.item
+
+    @property
+    def recorded(self) -> bool:
+        """Whether something is kept of each position that it reads."""
+        return bool(self.readout or self.record_edits)
+
+    @property
+    def work(self) -> int:
+        return len(self.prompt_ids) + self.decoding.max_new_tokens
+
+
+@dataclass(frozen=True)
+class Generation:
+    key: Key
+    engine: EngineName
+    token_ids: tuple[int, ...]
+    text: str
+    finish_reason: Literal["stop", "length"]
+    edit_share: float
+    recordings: Recordings | None = None
+    unusable: str | None = None
+    """Why the trial was not run, and its item must be dropped."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Some items' pending work: the grain of scheduling and commit."""
+
+    name: str
+    trials: tuple[Any, ...]
+    """`Trial`s, or their like from `lens_work.py`."""
+
+    @property
+    def items(self) -> list[str]:
+        return list(dict.fromkeys(trial.item for trial in self.trials))
+
+    @property
+    def work(self) -> int:
+        return sum(trial.work for trial in self.trials)
+
+    def without(self, items: Collection[str]) -> "Unit":
+        return Unit(self.name, tuple(trial for trial in self.trials if trial.item not in items))
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    folder: str
+    dtype: str
+    vocabulary: int
+    """The tokenizer's size. The head may have more rows, which are padding."""
+    revision: str | None = None
+    """The Hub's commit, by which a node that lacks the folder fetches it."""
+
+
+@dataclass(frozen=True)
+class GenerateSetup:
+    """What a replica needs to run trials, besides the lens's matrices."""
+
+    engine: ClassVar[EngineName] = "hooked"
+    model: ModelSource
+    fold_gain: bool = False
+    centre: bool = False
+    masked: tuple[int, ...] = ()
+    """The tokens that a readout of words leaves out."""
+    vectors: Mapping[str, Mapping[int, Any]] = field(default_factory=dict)
+    """By probe and layer, as arrays."""
+
+
+@dataclass(frozen=True)
+class VllmSetup:
+    engine: ClassVar[EngineName] = "vllm"
+    model: ModelSource
+    length: int
+    """Of the longest trial, in tokens."""
+
+
+@dataclass(frozen=True)
+class LensSetup:
+    """For fitting or assessing a lens. `lens_work.py` has the kinds."""
+
+    engine: ClassVar[EngineName] = "hooked"
+    model: ModelSource
+
+
+Setup = GenerateSetup | VllmSetup | LensSetup
+
+
+@dataclass(frozen=True)
+class EngineProgress:
+    """What an engine has done since it was last asked."""
+
+    finished: dict[str, Any]
+    """By unit name: its `Generation`s, or a fit's sums."""
+    work: int = 0
+    """Positions read or no longer needed, out of the prompt's and `max_new_tokens` for each trial."""
+    tokens: int = 0
+    failed: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By the name of a finished unit: the error of each item that is missing from its output."""
+
+
+@dataclass(frozen=True)
+class ReplicaReport:
+    """A replica's answer to the driver."""
+
+    progress: EngineProgress
+    has_room: bool
+    peak_memory: int
+    """Bytes: the card's on a GPU, else the process's."""
+    warning: str | None = None
+    kernels: str = ""
+    """Which of them the hooked engine chose at load."""
+
+
+def digest(*values: Any) -> str:
+    """A hash of plain data and of the classes above, which stored rows rely on from one release to the next.
+
+    A field at its default is left out, so that adding a field with a default changes no hash.
+    """
+
+    def plain(value: Any) -> dict[str, Any]:
+        if not is_dataclass(value):
+            raise TypeError(f"can't hash {type(value)}")
+        chosen = {f.name: getattr(value, f.name) for f in fields(value) if getattr(value, f.name) != f.default}
+        return {"edit": getattr(value, "edit", None), **chosen}
+
+    return hashlib.sha256(json.dumps(values, default=plain, sort_keys=True).encode()).hexdigest()[:32]

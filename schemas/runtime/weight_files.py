@@ -1,0 +1,31 @@
+"""Which files hold a model's weights, and whether a folder has them all.
+
+The Hub's client puts each file in place as it finishes, so a download that was cut leaves some shards and not others.
+"""
+
+import json
+from pathlib import Path
+
+from ..errors import InputError, quote
+
+_SINGLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+
+
+def weight_files(folder: Path) -> list[str]:
+    """The names that transformers will open: one file, or else the shards that the index lists."""
+    if (folder / _SINGLE).is_file() or not (folder / _INDEX).is_file():
+        return [_SINGLE]
+    try:
+        shards = sorted({str(name) for name in json.loads((folder / _INDEX).read_bytes())["weight_map"].values()})
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        shards = []
+    if not shards:
+        raise InputError(
+            f"{quote(str(folder / _INDEX))} does not list the weights' files. Delete it, and get it again."
+        )
+    return shards
+
+
+def missing_weights(folder: Path) -> list[str]:
+    return [name for name in weight_files(folder) if not (folder / name).is_file()]

@@ -1,0 +1,187 @@
+"""Where a job's items come from, and which of them it takes."""
+
+import re
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ..errors import InputError, quote, suggest
+from ..fields.field_types import AlsoWritten, Count, Name, Positive, Section, SpecPath, Template, Text, Texts
+from ..fields.template_syntax import parse_template
+
+
+class KnownDataset(NamedTuple):
+    repository: str
+    config: str
+    split: str
+    id: tuple[str, ...] = ()
+    cluster: str | None = None
+
+
+DATASETS = {
+    "gsm8k": KnownDataset("openai/gsm8k", "main", "test"),
+    "math500": KnownDataset("HuggingFaceH4/MATH-500", "default", "test", ("unique_id",)),
+    "aime2024": KnownDataset("HuggingFaceH4/aime_2024", "default", "train", ("id",)),
+    # Its `id` is the template, whose instances are not independent.
+    "gsm-symbolic": KnownDataset("apple/GSM-Symbolic", "main", "test", ("id", "instance"), "id"),
+    "wikitext": KnownDataset("Salesforce/wikitext", "wikitext-103-raw-v1", "train"),
+}
+
+_OWN_SETS = {
+    ("bundled", "two_hop"): (("name",), "entity"),
+    ("bundled", "puns"): (("word",), None),
+    ("bundled", "riddles"): (("answer",), None),
+    ("bundled", "senses"): (("group", "sense"), "group"),
+    ("generator", "arithmetic"): (("expression",), None),
+}
+"""The `id` and `cluster` that they come with."""
+
+GENERATED = 384
+"""Items, where a generator has no `count`."""
+
+_A_YEAR_TOO = AlsoWritten(lambda name: str(name) if type(name) is int else name, forms=("integer",))
+
+
+def repository_of(dataset: str) -> str:
+    return DATASETS[dataset].repository if dataset in DATASETS else dataset
+
+
+class OptionsSpec(Section):
+    """Lettered options. Each item gains `lettered` and `letters`, and with an answer `gold_letter` and `gold_text`."""
+
+    of: Annotated[Texts, Field(min_length=1)]
+    """The field that holds the options, or one field for each option."""
+    answer: Text | None = None
+    """The field that says which option is right."""
+    answer_is: Literal["index_from_0", "index_from_1", "label", "text"] | None = None
+    """How it says so. `label` is the option's label in the source, or else its letter. Required with `answer`."""
+    line: Template = "{letter}. {text}"
+    """One option's line in `lettered`."""
+
+    @field_validator("line")
+    @classmethod
+    def _show_letter_and_text(cls, line: str) -> str:
+        if {text for text, in_braces in parse_template(line) if in_braces} != {"letter", "text"}:
+            raise InputError(f"{quote(line)} must have {{letter}} and {{text}}, and no other field.")
+        return line
+
+    @model_validator(mode="after")
+    def _leave_nothing_to_guess(self) -> Self:
+        if self.answer and not self.answer_is:
+            raise InputError(
+                "an answer such as 2 could be a place, a label or an option's text. "
+                "Give 'answer_is': index_from_0, index_from_1, label or text."
+            )
+        if self.answer_is and not self.answer:
+            raise InputError("'answer_is' needs 'answer', the field that says which option is right. Add it.")
+        return self
+
+
+class ItemsSpec(Section):
+    path: SpecPath | None = None
+    """A CSV, TSV, JSON, JSON Lines, Parquet, Excel (.xlsx) or text file."""
+    bundled: Text | None = None
+    """A set that comes with jsvc."""
+    dataset: Text | None = None
+    """A known name, or a Hub id."""
+    generator: Literal["arithmetic"] | None = None
+    """Items made by a program."""
+    query: Text | None = None
+    """A SELECT over the store, whose rows are the items."""
+    # Some kinds of expression have few more than their share of this, and none may come twice.
+    count: Annotated[int, Field(strict=True, ge=1, le=6000)] | None = None
+    """Of a generator's items. Default: 384."""
+    seed: Count | None = None
+    """A generator's. Default: 0."""
+    config: Text | None = None
+    """A data set's."""
+    split: Text | None = None
+    """A data set's."""
+    revision: Text | None = None
+    """A data set's. Default: the newest, and then the one recorded."""
+    columns: list[Text] = []
+    """The names of the columns, for a CSV, TSV or Excel file that has no header."""
+    sheet: Annotated[Text, _A_YEAR_TOO] | None = None
+    """The name of an Excel file's sheet. Default: the only one that is visible and not empty."""
+    under: Text | None = None
+    """The key or path of the list of items in a JSON object. Default: `items`, or its only list of items."""
+    rename: dict[str, Text] = {}
+    """Old names of fields to new ones."""
+    derive: dict[Name, Text] = {}
+    """New fields, each a SQL expression over the row's fields and those derived before it."""
+    options: OptionsSpec | None = None
+    """Letter each item's options, and find the right letter."""
+    where: Text | None = None
+    """A SQL condition on the fields."""
+    offset: Count = 0
+    """Rows to skip."""
+    limit: Positive | None = None
+    """The most rows to take."""
+    id: Texts = []
+    """The fields that name an item. Default: the row's number."""
+    cluster: Text | None = None
+    """The field by which intervals resample."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_a_known_source(cls, given: Any) -> Any:
+        """Done here because a dumped spec no longer tells a key left out from `id: []` or `cluster: null`."""
+        if not isinstance(given, dict):
+            return given
+        if isinstance(given.get("bundled"), str):
+            given = given | {"bundled": given["bundled"].replace("-", "_")}
+        if known := DATASETS.get(str(given.get("dataset"))):
+            given = given | {key: getattr(known, key) for key in ("config", "split") if given.get(key) is None}
+            return _with_defaults(given, known.id, known.cluster)
+        for (key, name), (id_fields, cluster) in _OWN_SETS.items():
+            if given.get(key) == name:
+                return _with_defaults(given, id_fields, cluster)
+        return given
+
+    @field_validator("dataset")
+    @classmethod
+    def _name_a_dataset(cls, name: str | None) -> str | None:
+        if name and name not in DATASETS and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+            raise InputError(
+                f"{quote(name)} is neither a known data set nor a Hub id (owner/name). "
+                f"{suggest(name.lower(), DATASETS)} A variant goes in 'config', and a file in 'path'."
+            )
+        return name
+
+    @field_validator("rename")
+    @classmethod
+    def _keep_new_names_apart(cls, rename: dict[str, str]) -> dict[str, str]:
+        olds: dict[str, str] = {}
+        for old, new in rename.items():
+            if olds.setdefault(new, old) != old:
+                raise InputError(f"both {quote(olds[new])} and {quote(old)} would become {quote(new)}. Change one.")
+        return rename
+
+    @field_validator("columns")
+    @classmethod
+    def _name_columns_apart(cls, columns: list[str]) -> list[str]:
+        lowered = [name.lower() for name in columns]
+        if repeated := [name for name in columns if lowered.count(name.lower()) > 1]:
+            raise InputError(f"two columns are named {quote(repeated[0])}, case aside. Rename one.")
+        return columns
+
+    @model_validator(mode="after")
+    def _have_one_source(self) -> Self:
+        if [self.path, self.bundled, self.dataset, self.generator, self.query].count(None) != 4:
+            raise InputError("give one source: either 'path' or 'bundled' or 'dataset' or 'generator' or 'query'.")
+        for source, keys in {"dataset": ("config", "split", "revision"), "generator": ("count", "seed")}.items():
+            for key in keys:
+                if getattr(self, key) is not None and not getattr(self, source):
+                    remedy = "To take fewer items, use 'limit'." if key == "count" else "Remove it."
+                    raise InputError(f"{key!r} is only for a {source!r}. {remedy}")
+        for key in ("columns", "sheet", "under"):
+            if getattr(self, key) and not (self.path or self.dataset):
+                raise InputError(f"{key!r} is only for a 'path' or a 'dataset'. Remove it.")
+        return self
+
+
+def _with_defaults(given: dict[str, Any], id_fields: tuple[str, ...], cluster: str | None) -> dict[str, Any]:
+    """They follow a `rename`."""
+    pairs = given["rename"].items() if isinstance(given.get("rename"), dict) else ()
+    renamed = {old: new for old, new in pairs if isinstance(new, str) and new}
+    return {"id": [renamed.get(name, name) for name in id_fields], "cluster": renamed.get(cluster, cluster), **given}

@@ -1,0 +1,171 @@
+"""The specs of the kinds that run every item in every format under every condition."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ...errors import InputError, about, quote, suggest
+from ...fields.field_types import Name, SpecPath, Template, Text, shorthand
+from ..conditions import (
+    CleanSpec,
+    Condition,
+    DirectedSpec,
+    MatchedRandomSpec,
+    PatchSpec,
+    check_condition,
+    parts_of,
+    seeds_of,
+    sweep_of,
+)
+from ..contrast_spec import ContrastSpec, GradeSpec
+from ..filter_spec import FilterSpec
+from ..format_spec import FormatSpec
+from ..model_spec import LensSpec
+from ..readout_spec import ReadoutSpec
+from .job_spec import JobSpec
+
+MainTable = Literal["generations", "scores", "readouts"]
+CellKey = tuple[str, str]
+
+
+class ExperimentSpec(JobSpec):
+    table: ClassVar[MainTable]
+
+    lens: Annotated[LensSpec, shorthand("source")] | None = None
+    """Not needed where nothing uses it."""
+    formats: dict[Name, FormatSpec] = Field(min_length=1)
+    """How an item becomes a prompt, by name."""
+    conditions: dict[Name, Condition] = Field(default={"clean": CleanSpec()}, min_length=1)
+    """`{}` for clean, an edit, or a list of edits, by name. Default: `clean` alone."""
+    filters: dict[Name, FilterSpec] = {}
+    """Rules that drop items, for each model."""
+    readout: ReadoutSpec | None = None
+    """What to read of the lens in each trial."""
+    record: list[Literal["edits"]] = []
+    """`[edits]` stores each edit's size and tokens, by layer and position."""
+    metrics: dict[Name, Text] = {}
+    """SQL expressions over one trial."""
+    contrasts: dict[Text, Annotated[ContrastSpec, shorthand("of")]] = {}
+    """SQL expressions of cells, each estimated with its interval."""
+    registration: SpecPath = Field(
+        default_factory=lambda spec: Path(f"{spec.get('name')}.registration.json"), validate_default=True, exclude=True
+    )
+    """The file that `jsvc register` writes. Default: `NAME.registration.json`, beside the spec."""
+
+    @property
+    def cells(self) -> dict[str, CellKey]:
+        """Each cell's format and condition, by its name."""
+        return {
+            condition if len(self.formats) == 1 else f"{name}.{condition}": (name, condition)
+            for name, form in self.formats.items()
+            for condition in self.conditions
+            if condition in (form.conditions or self.conditions)
+        }
+
+    def cell(self, name: str) -> CellKey:
+        if found := ({".".join(cell): cell for cell in self.cells.values()} | self.cells).get(name):
+            return found
+        raise InputError(f"{quote(name)} is not a cell. {suggest(name, self.cells)}")
+
+    def readout_of(self, form: str) -> ReadoutSpec | None:
+        return self.formats[form].readout or self.readout
+
+    @property
+    def answer(self) -> str | None:
+        """The template of the right answer, which `correct` is about."""
+        return None
+
+    @model_validator(mode="after")
+    def _hang_together(self) -> Self:
+        for name in self.conditions:
+            check_condition(name, self.conditions)
+        for name, form in self.formats.items():
+            with about(f"formats.{name}"):
+                self._check_format(form)
+        for name, rule in self.filters.items():
+            with about(f"filters.{name}"):
+                self._check_filter(rule)
+        if not all(model.lens or self.lens for model in self.chosen_models) and (user := self._user_of_the_lens()):
+            raise InputError(f"{user} needs a lens. Add 'lens:' with a file, 'job:NAME' or 'logit'.")
+        return self
+
+    def _check_format(self, form: FormatSpec) -> None:
+        for name in form.conditions:
+            if name not in self.conditions:
+                raise InputError(f"conditions: {quote(name)} is not a condition. {suggest(name, self.conditions)}")
+        if form.trailing_space == "auto" and not self.answer:
+            raise InputError("'trailing_space: auto' goes by the answer, and this job has none. Use keep or strip.")
+        for key in ("max_new_tokens", "grade_at", "stop", "sampling") if self.table != "generations" else ():
+            if getattr(form, key) != FormatSpec.model_fields[key].default:
+                raise InputError(f"{key!r} is for writing text, which 'kind: {self.kind}' does not. Drop it.")
+
+    def _check_filter(self, rule: FilterSpec) -> None:
+        if not rule.cell:
+            return
+        form, name = self.cell(rule.cell)
+        if not self.answer:
+            raise InputError("nothing says what is correct. Give a 'grade', or in a score a candidate named 'answer'.")
+        sampling = self.formats[form].sampling
+        if seeds_of(self.conditions[name]) or sweep_of(name, self.conditions) or (sampling and sampling.samples > 1):
+            raise InputError(f"{quote(rule.cell)} has seeds, windows or samples. Name a cell with one trial an item.")
+
+    def _user_of_the_lens(self) -> str | None:
+        for name, condition in self.conditions.items():
+            for part in parts_of(condition):
+                by_probe = isinstance(part, DirectedSpec) and part.vectors and not getattr(part, "protect", None)
+                if not by_probe and not isinstance(part, PatchSpec | MatchedRandomSpec):
+                    return f"conditions.{name}"
+        readouts = filter(None, map(self.readout_of, self.formats))
+        return "readout" if any(each.uses_lens for each in readouts) else None
+
+
+class GenerateSpec(ExperimentSpec):
+    """Free text, graded if there is a `grade`."""
+
+    table = "generations"
+
+    kind: Literal["generate"]
+    grade: GradeSpec | None = None
+    """Without it, text is stored ungraded."""
+
+    @property
+    def answer(self) -> str | None:
+        return self.grade.gold if self.grade else None
+
+
+class ScoreSpec(ExperimentSpec):
+    """Next-token probabilities of some words."""
+
+    table = "scores"
+
+    kind: Literal["score"]
+    candidates: dict[Name, Annotated[Template, Field(min_length=1)]] = Field(min_length=1)
+    """Words whose next-token probability is stored. The one named `answer` defines `correct`."""
+
+    @property
+    def answer(self) -> str | None:
+        return self.candidates.get("answer")
+
+    @model_validator(mode="after")
+    def _keep_names_apart(self) -> Self:
+        for readout in filter(None, map(self.readout_of, self.formats)):
+            for name in readout.track.keys() & self.candidates.keys():
+                raise InputError(
+                    f"{quote(name)} is a candidate and is tracked, so '{name}.rank' is unclear. Rename one."
+                )
+        return self
+
+
+class ReadSpec(ExperimentSpec):
+    """Readouts of the lens, with no text written."""
+
+    table = "readouts"
+
+    kind: Literal["read"]
+
+    @model_validator(mode="after")
+    def _read_every_format(self) -> Self:
+        if not all(map(self.readout_of, self.formats)):
+            raise InputError("the key 'readout' is missing. Write 'readout: {}' for the top words everywhere.")
+        return self

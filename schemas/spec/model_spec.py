@@ -1,0 +1,82 @@
+"""A job's models and their lenses, as written."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from ..errors import InputError, quote
+from ..fields.field_types import Section, Text, absolute, check_job_name, check_partition, shorthand
+from ..runtime.records import POOLED
+
+METHODS = ("j", "r", "jpp")
+
+
+def parse_hub_source(source: str) -> tuple[str, str, str | None]:
+    """The repository, the file and the revision."""
+    parts = re.fullmatch(r"hf://([\w.-]+/[\w.-]+)/([^@]*[^@/])(?:@(.+))?", source)
+    if not parts:
+        raise InputError(
+            f"{source[:200]!r} is no source of a lens. Write a file's path, hf://owner/repo/path[@revision], "
+            "published:j|r|jpp, job:NAME or logit."
+        )
+    return parts[1], parts[2], parts[3]
+
+
+class LensSpec(Section):
+    source: Text
+    """A file, `hf://owner/repo/path[@revision]`, `published:j|r|jpp`, `job:NAME` or `logit`."""
+    fold_gain: bool = False
+    """Multiply a token's row by the final norm's gain, to make its direction."""
+    centre: bool = False
+    """Subtract the vocabulary's mean row first."""
+
+    @field_validator("source")
+    @classmethod
+    def _locate(cls, source: str, info: ValidationInfo) -> str:
+        if source.startswith("job:"):
+            check_job_name(source.removeprefix("job:"))
+        elif source.startswith("published:"):
+            if source.removeprefix("published:") not in METHODS:
+                raise InputError(f"{quote(source)} names no method. Write published:j, published:r or published:jpp.")
+        elif "://" in source:
+            parse_hub_source(source)
+        elif source != "logit":
+            return str(absolute(source, info))
+        return source
+
+
+class ModelSpec(Section):
+    id: Text
+    """A Hub id, or a folder."""
+    label: Text = ""
+    """Fills the `model` column, and is unique in the job. Default: the id."""
+    revision: Text | None = None
+    """A branch, tag or commit. Default: the newest, and then the one recorded."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is bfloat16 on a GPU and float32 on a CPU."""
+    parallel: Literal["auto", "tensor", "pipeline"] = "auto"
+    """How a replica is split among cards. `auto` takes the fewest that hold it, and a pipeline if ranks fail."""
+    devices: Annotated[int, Field(strict=True, ge=1, le=64)] | None = None
+    """Cards, or CPU ranks, for one replica."""
+    lens: Annotated[LensSpec, shorthand("source")] | None = None
+    """In place of the job's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _label_by_id(cls, given: Any) -> Any:
+        return {"label": given["id"], **given} if isinstance(given, dict) and "id" in given else given
+
+    @field_validator("id")
+    @classmethod
+    def _locate(cls, name: str, info: ValidationInfo) -> str:
+        """A folder becomes an absolute path, which no Hub id is."""
+        folder = absolute(name, info)
+        return str(folder) if folder.is_dir() or name.startswith((".", "/", "~")) else name
+
+    @field_validator("label")
+    @classmethod
+    def _check_label(cls, label: str) -> str:
+        if label == POOLED:
+            raise InputError(f"{quote(label)} stands for all models together. Choose another label.")
+        return check_partition(label)

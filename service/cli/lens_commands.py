@@ -1,0 +1,164 @@
+"""The `jsvc lens` commands."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ...lens.files.model_names import NAMES_NO_MODEL, kinship
+from ...schemas.errors import InputError, RunError, about, quote, suggest
+from .common_options import json_option, store_option
+
+if TYPE_CHECKING:
+    from ...lens.files.lens_file import LensFile
+
+_LAYOUTS = {".safetensors": "jsvc", ".pt": "reference"}
+
+_model_option = click.option(
+    "--model", metavar="ID", help="Whose lens, for published:METHOD, or for job:NAME where it has several."
+)
+
+
+@click.group()
+def lens() -> None:
+    """List published lenses, look inside a lens file, or convert one."""
+
+
+@lens.command("list")
+@click.argument("model", required=False)
+@json_option
+def list_lenses(model: str | None, as_json: bool) -> None:
+    """List the published lenses: all, or those that MODEL or a part of its id finds."""
+    from ...lens.files.published import PUBLISHED, lenses_for
+    from .. import terminal
+    from ..driver import progress
+
+    found = lenses_for(model or "") or [each for each in PUBLISHED if (model or "").lower() in each.model.lower()]
+    if as_json:
+        terminal.show_json([asdict(each) | {"opened": False} for each in found])
+    elif found:
+        rows = [
+            [each.model, each.method, each.prompts or "", each.target or "", each.by, each.source] for each in found
+        ]
+        terminal.show_table(["fitted on", "method", "prompts", "target", "by", "source"], rows)
+        progress.say("The paths come from their makers' and users' code. None has been opened with jsvc.")
+    else:
+        progress.say(f"No published lens is known for {quote(model)}. Fit one with `kind: fit`.")
+
+
+@lens.command()
+@click.argument("source")
+@_model_option
+@store_option
+@json_option
+def info(source: str, model: str | None, store: str | None, as_json: bool) -> None:
+    """Check a lens, and show what it holds.
+
+    SOURCE is a file, hf://owner/repo/path[@revision], published:j|r|jpp or job:NAME.
+    """
+    from ...schemas.fields.layers import describe_layers
+    from .. import terminal
+
+    file = _open(source, model, store)
+    layers = sorted(file.matrices)
+    with about(repr(source)):
+        norms = [float(file.matrix(layer).double().norm()) for layer in layers]
+    facts: dict[str, Any] = {
+        "layout": file.layout,
+        "model": file.model,
+        "method": file.method,
+        "layers": layers,
+        "width": file.width,
+        "dtype": str(file.matrices[layers[0]].dtype).removeprefix("torch."),
+        **{key: file.recipe.get(key) for key in ("n_prompts", "target", "max_tokens", "skip_first")},
+    }
+    if as_json:
+        terminal.show_json(
+            {"source": source, **facts, "norms": norms, "recipe": file.recipe, "warnings": _warnings(file)}
+        )
+        return
+    facts |= {"layers": describe_layers(layers), "norms": f"{min(norms):.3g} to {max(norms):.3g}"}
+    for name, value in facts.items():
+        terminal.show(f"{name:<11} {'not recorded' if value is None else value}")
+    for warning in _warnings(file):
+        terminal.show(f"Warning: {warning}", "yellow")
+
+
+@lens.command()
+@click.argument("source")
+@click.argument("output", type=click.Path(path_type=Path))
+@_model_option
+@click.option("--fitted-on", metavar="ID", help="Record the model, in a file that names none or several.")
+@click.option("--force", is_flag=True, help="Replace OUTPUT if it is a lens already.")
+@store_option
+@json_option
+def convert(
+    source: str, output: Path, model: str | None, fitted_on: str | None, force: bool, store: str | None, as_json: bool
+) -> None:
+    """Write a lens in our layout (OUTPUT.safetensors) or the reference's (OUTPUT.pt), which other tools read."""
+    if output.suffix not in _LAYOUTS:
+        raise InputError(f"{str(output)!r} must end in .safetensors, for our layout, or .pt, for the reference's.")
+    from ...jobs.resources.lens_sources import check_output
+    from ...lens.files.lens_file import write_lens
+    from ...storage.atomic import atomically
+    from .. import terminal
+    from ..driver import progress
+
+    check_output(output)
+    if output.exists() and not force:
+        raise InputError(f"{str(output)!r} exists. Name another file, or replace it with --force.")
+    file = _open(source, model, store)
+    if fitted_on and file.model and all(kinship(fitted_on, name) != "same" for name in file.models):
+        named = " or ".join(map(quote, file.models))
+        remedy = "Give --fitted-on one of those." if file.other_models else "Drop --fitted-on."
+        raise InputError(f"{source!r} says that it was fitted on {named}. {remedy}")
+    if file.other_models and not fitted_on:
+        raise InputError(f"{source!r} names more than one model: {quote(file.models)}. Choose with --fitted-on.")
+    file = replace(file, model=fitted_on or file.model, other_models=())
+    try:
+        with about(repr(source)), atomically(output) as scratch:
+            write_lens(scratch, file, _LAYOUTS[output.suffix])
+    except OSError as error:
+        raise RunError(f"{error}.") from None
+    for warning in _warnings(file):
+        progress.say(f"Warning: {warning}")
+    if as_json:
+        terminal.show_json({"path": output, "layout": _LAYOUTS[output.suffix]})
+    else:
+        click.echo(output)
+
+
+def _warnings(file: "LensFile") -> list[str]:
+    return file.warnings if file.model else [*file.warnings, f"The lens {NAMES_NO_MODEL}"]
+
+
+def _open(source: str, model: str | None, store: str | None) -> "LensFile":
+    from ...jobs.resources.lens_sources import fetch, open_lens
+    from ...lens.files.published import choose
+
+    if source.startswith("job:"):
+        return open_lens(source, _fitted(source.removeprefix("job:"), model, store))
+    if source.startswith("published:"):
+        if not model:
+            raise InputError(f"{quote(source)} needs --model. `jsvc lens list` has the models.")
+        source = choose(model, source.removeprefix("published:")).source
+    return open_lens(source, fetch(source))
+
+
+def _fitted(job: str, model: str | None, address: str | None) -> Path:
+    from ...jobs.resources.stored_sums import lens_file
+    from ...storage.store import Store
+
+    store = Store(address)
+    record = store.record(job)
+    labels = [part.model for part in record.models if part.lens]
+    if record.state != "done" or not labels:
+        raise InputError(f"the job {quote(job)} is not a finished fit. If it is a fit, submit it again to finish it.")
+    if model not in labels and (model or len(labels) > 1):
+        raise InputError(
+            f"the job {quote(job)} needs --model to name one of its lenses. {suggest(model or '', labels)}"
+        )
+    if not (path := store.fetch(job, lens_file(model or labels[0]))):
+        raise InputError(f"the lens of the job {quote(job)} has gone from the store. Submit that fit again.")
+    return path

@@ -1,0 +1,82 @@
+"""The commands that help to write a spec."""
+
+import shutil
+from importlib.resources import files
+from pathlib import Path
+
+import click
+
+from ...schemas.errors import InputError, quote, suggest
+from .common_options import json_option
+
+
+def _examples() -> dict[str, list[Path]]:
+    """The files of each, by its name."""
+    entries = sorted(Path(str(files("jsvc.examples"))).glob("[!_.]*"))
+    found = {each.stem: sorted(each.iterdir()) if each.is_dir() else [each] for each in entries}
+    return {name: own for name, paths in found.items() if (own := [p for p in paths if p.suffix in (".yaml", ".csv")])}
+
+
+@click.command()
+@click.argument(
+    "example",
+    default="starter",
+    shell_complete=lambda _, __, start: [*filter(lambda name: name.startswith(start), _examples())],
+)
+@click.option("--list", "listing", is_flag=True, help="List the examples, and write nothing.")
+@json_option
+def init(example: str, listing: bool, as_json: bool) -> None:
+    """Write a commented starter spec here, or a copy of an example."""
+    from .. import terminal
+    from ..driver import progress
+
+    examples = _examples()
+    if listing:
+        names = {name: [path.name for path in paths] for name, paths in examples.items()}
+        if as_json:
+            terminal.show_json(names)
+        else:
+            terminal.show_table(["example", "files"], [(name, ", ".join(own)) for name, own in names.items()])
+        return
+    if example not in examples:
+        raise InputError(f"there is no example {quote(example)}. {suggest(example, examples)}")
+    # Items that are here already are the user's own, which is what the starter is for.
+    wanted = [path for path in examples[example] if path.suffix == ".yaml" or not Path(path.name).exists()]
+    if taken := [path.name for path in wanted if Path(path.name).exists()]:
+        raise InputError(f"{quote(taken[0])} exists, and nothing was written. Move it, or use another folder.")
+    written = [shutil.copyfile(path, path.name) for path in wanted]
+    if as_json:
+        terminal.show_json(written)
+        return
+    click.echo("\n".join(written))
+    if len(specs := [name for name in written if name.endswith(".yaml")]) == 1:
+        progress.say(f"Read it, and then run:  {terminal.program()} submit {specs[0]}")
+
+
+@click.command()
+@click.option("--markdown", is_flag=True, help="Print the reference for readers instead.")
+@json_option
+def schema(markdown: bool, as_json: bool) -> None:
+    """Print the spec's JSON Schema, for editors."""
+    from ...schemas.loading import spec_reference
+    from .. import terminal
+
+    if markdown and not as_json:
+        click.echo(spec_reference.markdown(), nl=False)
+    else:
+        terminal.show_json(spec_reference.json_schema())
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands and job names.
+
+    In your shell's start-up file:  eval "$(jsvc completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(click.get_current_context().find_root().command, {}, "jsvc", "_JSVC_COMPLETE", f"{shell}_source")
+
+
+COMMANDS = [init, schema, completion]

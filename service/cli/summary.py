@@ -1,0 +1,158 @@
+"""How jobs and their results read in a terminal."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from ...analysis.wording import Estimates, cell_table, describe_registration, describe_tests, tests_in
+from ...schemas.fields.layers import describe_layers
+from ...schemas.runtime.records import JobRecord, ModelRecord
+from ..terminal import show, show_table
+
+
+def record_json(record: JobRecord) -> dict[str, Any]:
+    return record.model_dump(mode="json", exclude={"models": {"__all__": {"decisions"}}})
+
+
+def _models(record: JobRecord) -> str:
+    return ", ".join(part.model for part in record.models)
+
+
+def show_record(record: JobRecord) -> None:
+    noun = "passages" if record.kind == "fit" else "trials"
+    show(f"{record.job}: {record.state}, {record.trials_done}/{record.trials} {noun} on {_models(record)}", "bold")
+    if record.tokens_per_second:
+        show(f"{record.tokens:,} tokens in {record.seconds:.1f} s ({record.tokens_per_second:.1f} tokens/s)")
+    if record.error:
+        show(f"Error: {record.error}", "red")
+    if record.state in ("interrupted", "failed"):
+        show("Submit its spec again to resume.")
+    for part in record.models:
+        _show_part(record, part)
+    _show_results(record)
+    _show_warnings([*record.result_warnings, *record.warnings])
+
+
+def _show_results(record: JobRecord) -> None:
+    if record.registration and (record.contrasts or record.registration.registered):
+        for line in describe_registration(record.registration):
+            show(line)
+    for line in tests_in(record):
+        show(line)
+    estimates = Estimates(record)
+    for table in filter(None, (cell_table(record, record.cells), *estimates.tables)):
+        show()
+        show_table(list(table), zip(*table.values(), strict=True))
+    if estimates.omitted:
+        show(f"\n{estimates.omitted}")
+    if estimates.warnings:
+        show()
+    for text, number in estimates.warnings.items():
+        show(f"Warning {number}: {text}", "yellow")
+
+
+def _show_drops(whose: str, items: int, drops: Mapping[str, int]) -> None:
+    if drops:
+        counts = ", ".join(f"{rule} {count}" for rule, count in drops.items())
+        show(f"{whose}{items - sum(drops.values())} of {items} items are left. Dropped by: {counts}.")
+
+
+def _show_part(record: JobRecord, part: ModelRecord) -> None:
+    whose = f"{part.model}: " if len(record.models) > 1 else ""
+    if part.lens:
+        layers = describe_layers(part.provenance["layers"]["lens"])
+        show(f"{whose}The lens of layers {layers} is in {part.lens}. Use it with `lens: job:{record.job}`.")
+    _show_drops(whose, part.items, part.drops)
+    for finding in part.findings:
+        show(whose + finding)
+    if on_vllm := [cell for cell, engine in part.engines.items() if engine == "vllm"]:
+        show(f"{whose}On vLLM: {', '.join(on_vllm)}.")
+    if check := part.agreement:
+        show(
+            f"{whose}The hooked engine agrees with vLLM on {check.same_tokens:,} of {check.tokens:,} tokens, "
+            f"and on {check.same_texts} of {check.texts} whole texts."
+        )
+
+
+def _show_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        show(f"Warning: {warning}", "yellow")
+    show()
+
+
+_WORTH_A_LOOK = {
+    "generate": "text, correct from generations",
+    "score": "candidate, logprob, rank from scores",
+    "read": "position, layer, token, top_tokens from readouts",
+}
+
+
+def example_query(program: str, record: JobRecord, store: str | None) -> str:
+    columns = f"item, format, condition, {_WORTH_A_LOOK[record.kind]}"
+    sql = f"select {columns} where job = '{record.job}' order by all limit 12"
+    return shlex.join([program, "query", *(["--store", store] if store else [])]) + f' "{sql}"'
+
+
+def show_records(records: Sequence[JobRecord]) -> None:
+    show_table(
+        ["job", "kind", "model", "state", "trials", "updated"],
+        [
+            [
+                each.job,
+                each.kind,
+                _models(each),
+                each.state,
+                f"{each.trials_done}/{each.trials}",
+                f"{each.updated.astimezone():%F %R}",
+            ]
+            for each in records
+        ],
+    )
+
+
+def _show_waiting(job: str) -> None:
+    show(f"{job}: its fields and its query are valid. The rest is checked once the jobs that it reads have run.\n")
+
+
+def show_plan(plan: Mapping[str, Any]) -> None:
+    if plan.get("waits"):
+        _show_waiting(plan["job"])
+        return
+    show(f"{plan['job']}: valid. {plan['items']} items, {plan['trials']} trials on {plan['model']}", "bold")
+    _show_drops("Before any run, ", plan["items"], plan.get("drops", {}))
+    if plan.get("tests"):
+        show(f"{describe_tests(plan['tests'])} This job plans {plan['job_tests']:,}.")
+    for name, layers in plan["layers"].items():
+        show(f"{name}: layers {describe_layers(layers)}")
+    for name, prompt in plan["prompts"].items():
+        show(f"\n{name}, item {prompt['item']}, {prompt['tokens']} tokens:", "bold")
+        show(prompt["text"])
+    _show_warnings(plan["warnings"])
+
+
+def show_pilot(jobs: Sequence[Mapping[str, Any]]) -> None:
+    for job in jobs:
+        if job.get("waits"):
+            show(f"{job['job']}: no estimate, as its items come from a job that has yet to run.")
+        else:
+            time = timedelta(seconds=round(job["seconds"]))
+            show(f"{job['job']}: about {time} for {job['trials']:,} trials, going by {job['pilot_trials']:,}")
+    show("A pilot seldom fills a batch, so a large job is likely to be quicker. Nothing was stored.")
+
+
+def show_dry_run(jobs: Sequence[Mapping[str, Any]]) -> None:
+    for job in jobs:
+        if job.get("waits"):
+            _show_waiting(job["job"])
+            continue
+        show(f"{job['job']}: {job['trials']} trials, {job['trials'] - job['trials_done']} of them to run", "bold")
+        sizes = {"weights": "weight_bytes", "lens": "lens_bytes", "memory a device": "device_bytes"}
+        names = ["model", "dtype", "engine", "trials", "replicas", "placement"]
+        rows = [
+            [*(stage[name] for name in names), *(f"{stage[key] / 1e9:.2f} GB" for key in sizes.values())]
+            for stage in job["stages"]
+        ]
+        if rows:
+            show_table([*names, *sizes], rows)
+        _show_warnings(job["warnings"])

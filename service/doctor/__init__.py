@@ -1,0 +1,1 @@
+"""`jsvc doctor`: checks of a machine and a cluster."""

@@ -1,0 +1,98 @@
+"""What `jsvc doctor` checks: the versions, the cards and their links, the store, and the cluster."""
+
+import os
+import platform
+import shutil
+from collections.abc import Callable, Iterator
+from importlib.metadata import packages_distributions, version
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from ...schemas.errors import InputError, RunError
+from ...schemas.runtime.hardware import CARD_LABEL
+from ...storage.folder import Folder
+from ...storage.store import Store
+from ..cluster.hosting import hosted
+from ..cluster.jobs_api_client import JobsApiClient
+from ..operations.watching import chosen_address, list_jobs
+from .card_findings import Finding as Finding
+from .card_findings import examine_cards
+
+_LOW_DISK = 1e9
+# Those that change which kernels run, or how cards talk.
+_SETTINGS = ("NCCL_P2P_DISABLE", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS")
+
+
+def examine(store: str | None, address: str | None) -> list[Finding]:
+    return _collect(
+        versions=_versions,
+        cards=examine_cards,
+        cluster=lambda: _cluster(address),
+        store=lambda: _store(store, address),
+    )
+
+
+def examine_machine() -> list[Finding]:
+    """The findings for a bug report. The cluster and the store are left out, as they name hosts and folders."""
+    return _collect(versions=_versions, machine=_machine, cards=examine_cards)
+
+
+def _collect(**checks: Callable[[], Iterator[Finding]]) -> list[Finding]:
+    findings: list[Finding] = []
+    for name, check in checks.items():
+        try:
+            for finding in check():
+                findings.append(finding)
+        except (InputError, RunError) as error:
+            findings.append(Finding(name, "fault", str(error)))
+    return findings
+
+
+def _versions() -> Iterator[Finding]:
+    packages = [f"{name} {version(name)}" for name in ("jsvc", "torch", "transformers", "ray")]
+    yield Finding("versions", "ok", ", ".join([f"Python {platform.python_version()}", *packages]))
+    if find_spec("vllm"):
+        names = sorted(set(packages_distributions().get("vllm", ())))  # A CPU build goes by another name.
+        yield Finding("vLLM", "ok", ", ".join(f"{name} {version(name)}" for name in names) or "of no known version")
+    else:
+        yield Finding("vLLM", "note", "not installed, so all runs on the hooked engine. It is the extra [vllm].")
+
+
+def _machine() -> Iterator[Finding]:
+    import torch
+
+    processor = f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
+    room = f"{os.cpu_count()} cores, {psutil.virtual_memory().total / (1 << 30):.0f} GiB"
+    settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
+    yield Finding("machine", "ok", ", ".join([f"{platform.system()} {platform.release()}", processor, room, *settings]))
+
+
+def _cluster(address: str | None) -> Iterator[Finding]:
+    for each in hosted():
+        if not each.process():
+            yield Finding("cluster", "fault", f"Ray has ended here. See {each.folder}/up.log, then `jsvc down`.")
+    if not (address := chosen_address(address) or next((each.address for each in hosted() if each.process()), "")):
+        yield Finding("cluster", "note", "none is up or named, so `jsvc submit` starts its own.")
+        return
+    head = JobsApiClient(address)
+    yield Finding("cluster", "ok", f"{head.address} takes the token, and has Ray {head.ray_version()}")
+    for node in head.nodes():
+        resources, memory = node["resources_total"], node["labels"].get(CARD_LABEL)
+        room = f"{resources.get('CPU', 0):.0f} cores, {resources.get('GPU', 0):.0f} cards"
+        yield Finding("node", "ok", f"{node['node_name']}: {room}" + (f" of {float(memory):.0f} GiB" if memory else ""))
+
+
+def _store(store: str | None, address: str | None) -> Iterator[Finding]:
+    count = len(list_jobs(store, address=address))
+    if chosen_address(address):
+        yield Finding("store", "ok", f"the head reads it, and finds {count} jobs")
+        return
+    opened = Store(store)
+    yield Finding("store", "ok", f"{opened.address} has {count} jobs")
+    if isinstance(opened.backend, Folder):
+        root = opened.backend.root
+        free = shutil.disk_usage(next(filter(Path.exists, (root, *root.parents)))).free
+        low = free < _LOW_DISK
+        yield Finding("disk", "fault" if low else "ok", f"{free / 1e9:.1f} GB free" + (". Free some." if low else ""))

@@ -1,0 +1,133 @@
+"""`jsvc doctor --run`: a tiny model through each path, that is, each way in which this machine can run a model."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from ...schemas.errors import RunError, first_line
+from ...schemas.runtime.hardware import Node, Placement
+from ...schemas.runtime.trials import EngineName, GenerateSetup, Unit, VllmSetup
+from ...workers.devices.sizing import cores_each
+from ..cluster.private import private_cluster
+from ..cluster.timeouts import patience_seconds
+from .plain_reference import Reference
+from .tiny_model import LONGEST_TRIAL, TinyModel, make_tiny_model, tiny_trials
+
+if TYPE_CHECKING:
+    from .replica_run import ReplicaRun
+
+# A path's time limit, in multiples of JSVC_PATIENCE. vLLM compiles the model as it starts.
+_PATIENCE = {"hooked": 2, "vllm": 5}
+
+
+@dataclass(frozen=True)
+class EnginePath:
+    name: str
+    engine: EngineName = "hooked"
+    parallel: Literal["single", "tensor", "pipeline"] = "single"
+    graphs: bool = False
+
+    @property
+    def devices(self) -> int:
+        return 1 if self.parallel == "single" else 2
+
+
+PATHS = (
+    EnginePath("eager"),
+    EnginePath("graphs", graphs=True),
+    EnginePath("pair", parallel="tensor"),
+    EnginePath("pair, graphs", parallel="tensor", graphs=True),
+    EnginePath("pipeline", parallel="pipeline"),
+    EnginePath("vLLM", "vllm"),
+    EnginePath("vLLM pair", "vllm", "tensor"),
+)
+
+
+class PathResult(NamedTuple):
+    check: str
+    verdict: Literal["ok", "fell back", "failed", "not tried"]
+    detail: str
+
+
+def try_paths(say: Callable[[str], None]) -> list[PathResult]:
+    """Try each path in turn, on a private Ray. `say` is told of each as it begins."""
+    patience = patience_seconds()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(private_cluster())
+            from ...workers.nodes import Nodes  # It imports Ray, which the cluster must be the first to do.
+
+            node = Nodes().present()[0]
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jsvc-doctor", ignore_cleanup_errors=True))
+            tiny = make_tiny_model(Path(folder), "bfloat16" if node.cards else "float32")
+        except Exception as error:  # Whatever stops it here belongs in the bug report too.
+            reason = f"Ray or the tiny model could not be set up: {type(error).__name__}: {first_line(error)}"
+            return [PathResult(path.name, "failed", reason) for path in PATHS]
+        results = []
+        for path in PATHS:
+            if reason := why_not_tried(path, node.cards):
+                results.append(PathResult(path.name, "not tried", reason))
+            else:
+                say(f"Trying: {path.name}")
+                results.append(try_path(path, tiny, node, _PATIENCE[path.engine] * patience))
+        return results
+
+
+def why_not_tried(path: EnginePath, cards: int) -> str:
+    """Say what the path lacks here, if anything. Where there is a card, no job runs on the CPU, and so no path does."""
+    if path.engine == "vllm" and not find_spec("vllm"):
+        return "vLLM is not installed"
+    on_cards = cards or path.graphs or (path.engine == "vllm" and path.devices > 1)
+    if on_cards and cards < path.devices:
+        return "it needs a card" if path.devices == 1 else "it needs two cards"
+    return ""
+
+
+def try_path(
+    path: EnginePath, tiny: TinyModel, node: Node, seconds: float, rank_class: type | None = None
+) -> PathResult:
+    """Run the trials on a replica of the path's kind, and compare its outputs with the plain model's."""
+    from ...workers.replica import ReplicaConfig
+    from .replica_run import EagerRank, InspectedRank, run_unit
+
+    hooked, placement = path.engine == "hooked", Placement(path.parallel, path.devices, bool(node.cards), 0)
+    config = ReplicaConfig(
+        setup=GenerateSetup(tiny.source) if hooked else VllmSetup(tiny.source, LONGEST_TRIAL),
+        matrices=tiny.matrices if hooked else None,
+        placement=placement,
+        cores=min(cores_each(placement, [node], None), 4),  # More threads would only wait for each other.
+        rank_class=rank_class or (InspectedRank if path.graphs else EagerRank),
+    )
+    trials = tiny_trials(edited=hooked)
+    try:
+        run = run_unit(config, Unit("doctor", trials), seconds)
+        difference = Reference(tiny).compare(trials, run.outputs)
+    except RunError as error:
+        return PathResult(path.name, "failed", str(error))
+    except Exception as error:  # Such as a Ray that has ended. The other paths' results must still be printed.
+        return PathResult(path.name, "failed", f"{type(error).__name__}: {first_line(error)}")
+
+    replays, kernels = min(state.replays for state in run.states), run.states[0].report.kernels
+    facts = [
+        f"largest difference {difference:.2g} in {tiny.source.dtype}, {'clean and edited' if hooked else 'clean'}",
+        run.hardware,
+        f"{replays} graph replays" if replays else "",
+        f"kernels ({kernels})" if kernels else "",
+    ]
+    fallback = _fallback(path, run, replays)
+    return PathResult(path.name, "fell back" if fallback else "ok", "; ".join(filter(None, [fallback, *facts])))
+
+
+def _fallback(path: EnginePath, run: "ReplicaRun", replays: int) -> str:
+    """Say why the outputs, though right, are not those of the path that was asked for."""
+    if warning := next(filter(None, (state.report.warning for state in run.states)), None):
+        return warning.rstrip(".")
+    if others := {output.engine for output in run.outputs} - {path.engine}:
+        return f"the {others.pop()} engine wrote the tokens"
+    if path.graphs != bool(replays):
+        return "no step was replayed from a graph" if path.graphs else "graphs could not be turned off"
+    return ""

@@ -1,0 +1,1 @@
+"""The runner on Ray: an elastic pool of replicas."""

@@ -1,0 +1,1 @@
+"""What users do besides running a job: watch, query, stop, delete, report and pilot."""

@@ -1,0 +1,165 @@
+"""A standing cluster on loopback, used from a "laptop": a shell with no note of the cluster, only its token."""
+
+import ipaddress
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import tiny
+from clusters import alive, ranks_under, wait_for
+from studies import JSVC, changed, jsvc, plain_rows, save, study
+
+from jsvc.service import InputError, dry_run, list_jobs, query, status, submit
+
+ROWS = "SELECT item, format, condition, seed, token_ids FROM generations ORDER BY ALL"
+
+
+def succeeds(*arguments):
+    result = jsvc(*arguments)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def started_with(token):
+    """Every process of the cluster inherits its token, whatever has become of its parent."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            found += [process] if process.environ().get("RAY_AUTH_TOKEN_PATH") == str(token) and alive(process) else []
+    return found
+
+
+@contextmanager
+def standing(folder, *joins):
+    """`joins` are the options of each `up --join`. With any, the head takes no work."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_AUTH_TOKEN", raising=False)
+        patch.setenv("RAY_AUTH_TOKEN_PATH", str(folder / "token"))
+        patch.setenv("JSVC_HOME", str(folder / "laptop"))
+
+        def on_head(*arguments):
+            own = os.environ | {"JSVC_HOME": str(folder / "head")}
+            return subprocess.run([JSVC, *arguments], env=own, capture_output=True, text=True)
+
+        try:
+            head = on_head("up", "--port=0", "--json", *(["--cores=0"] if joins else []))
+            assert head.returncode == 0, head.stderr
+            note = json.loads(head.stdout)
+            keepers = [psutil.Process(note["pid"])]
+            for options in joins:
+                joined = on_head("up", "--join", note["address"], "--json", *options)
+                assert joined.returncode == 0, joined.stderr
+                keepers.append(psutil.Process(json.loads(joined.stdout)["pid"]))
+            patch.setenv("JSVC_ADDRESS", note["address"])
+            yield SimpleNamespace(address=note["address"], keepers=keepers, on_head=on_head, token=folder / "token")
+        finally:
+            ended = on_head("down")
+        assert ended.returncode == 0 and not Path(note["logs"]).exists()
+        wait_for(lambda: not started_with(folder / "token"), seconds=10)
+
+
+@pytest.fixture(scope="class")
+def cluster(tmp_path_factory):
+    with standing(tmp_path_factory.mktemp("standing"), ["--cores=1"]) as cluster:
+        yield cluster
+
+
+def story(cluster, folder, model, store):
+    """Submit, follow, stop, submit again. Returns the rows."""
+    spec = save(folder, changed(study(folder, model, items=120), {"formats.chat": ..., "unit_size": 2}))
+    assert "started" in succeeds("submit", spec, "--no-wait", "--store", store).stdout
+    follow = [JSVC, "logs", "study", "-f", "--store", store]
+    with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True) as follower:
+        wait_for(lambda: status("study", store, address="").trials_done)
+        for rank in ranks_under(cluster.keepers[-1]):
+            rank.suspend()  # So that the job can't end before it is stopped.
+        refused = jsvc("delete", "study", "--store", store, "--address", "")
+        assert refused.exit_code == 2 and "jsvc stop study" in refused.stderr
+        assert "stopped" in succeeds("stop", "study", "--store", store).stderr
+        log = follower.communicate(timeout=120)[0]
+    for rank in ranks_under(cluster.keepers[-1]):
+        with suppress(psutil.NoSuchProcess):
+            rank.resume()
+    stopped = status("study", store)
+    assert follower.returncode == 0 and "loading tiny/llama" in log and "interrupted" in log.splitlines()[-1]
+    assert stopped.state == "interrupted" and 0 < stopped.trials_done < 480
+
+    again = succeeds("submit", spec, "--store", store, "--set", "unit_size=40")
+    assert f"{stopped.trials_done} of 480 trials are already stored" in again.stderr and "480/480" in again.stdout
+    rows = [tuple(row.values()) for row in json.loads(succeeds("query", ROWS, "--json", "--store", store).stdout)]
+    assert len({row[:4] for row in rows}) == len(rows) == 480
+    return rows
+
+
+@pytest.mark.slow
+class TestWithAFolder:
+    def test_a_job_is_submitted_followed_stopped_resumed_and_queried(self, cluster, tmp_path, model_folder):
+        store = tmp_path / "it's $HOME"
+        rows = story(cluster, tmp_path, model_folder("llama"), store)
+        assert rows == plain_rows(shutil.copytree(store, tmp_path / "plain"))
+        assert query("SELECT '${HOME}\x1e' AS text", store).to_pylist() == [{"text": "${HOME}\x1e"}]
+        page = succeeds("report", "study", "--store", store, "-o", tmp_path / "page.html").stdout.strip()
+        assert "480 of 480 trials" in Path(page).read_text()
+        assert "for 0 trials" in succeeds("submit", tmp_path / "spec.yaml", "--pilot", 1, "--store", store).stdout
+        succeeds("delete", "study", "--store", store)
+        assert list_jobs(store) == [] and not list(store.rglob("*.parquet"))
+
+    def test_files_travel_in_pieces_and_changes_reach_each_job(self, cluster, tmp_path, model_folder, monkeypatch):
+        monkeypatch.setattr("jsvc.service.remote.file_transfer.PIECE_BYTES", 10_000)
+        first = study(tmp_path, model_folder("llama"))
+        files = [Path(first["lens"]), Path(first["items"]["path"])]
+        assert files[0].stat().st_size > 10_000
+
+        def say(message):  # Once they are sent, the head can have only its own copies.
+            for path in files if message.startswith("Sent to") else ():
+                path.unlink(missing_ok=True)
+
+        monkeypatch.setattr("jsvc.service.remote.head_calls.say", say)
+        changes = {"second:conditions.control.seeds": 1}
+        jobs = dry_run([first, first | {"name": "second"}], tmp_path / "results", changes=changes, limit=2)
+        assert [(job["trials"], job["stages"][0]["replicas"]) for job in jobs] == [(16, 1), (12, 1)]
+        assert not (tmp_path / "results").exists()
+
+        tiny.save_lens(files[0], tiny.random_lens(layers=range(1, 10)))
+        with pytest.raises(InputError, match=f"'{files[0]}' has a layer 9"):
+            submit(first, tmp_path / "results")
+        assert not files[0].exists()
+
+    def test_a_job_that_fails_on_the_head_exits_1(self, cluster, tmp_path, model_folder):
+        (tmp_path / "results").mkdir()
+        (tmp_path / "results/items").symlink_to(tmp_path / "unmounted")
+        result = jsvc("submit", save(tmp_path, study(tmp_path, model_folder("llama"))), "--store", tmp_path / "results")
+        assert result.exit_code == 1 and "can't write" in result.stderr and "Traceback" not in result.stderr
+        assert "failed, 0/96" in succeeds("logs", "study", "--store", tmp_path / "results", "--address", "").stdout
+
+    def test_only_the_token_opens_it_and_only_on_loopback(self, cluster, tmp_path, monkeypatch):
+        sockets = []
+        for process in started_with(cluster.token):
+            with suppress(psutil.NoSuchProcess):
+                sockets += [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+        assert sockets and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in sockets)
+        assert cluster.token.stat().st_mode & 0o777 == 0o600
+        findings = json.loads(succeeds("doctor", "--json", "--store", tmp_path).stdout)
+        assert sorted(each["detail"].split()[1] for each in findings if each["check"] == "node") == ["0", "1"]
+        second = cluster.on_head("up")
+        assert second.returncode == 2 and f"already, at {cluster.address}" in second.stderr
+
+        monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "none"))
+        assert "needs a token" in jsvc("list").stderr
+        monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
+        for command in (["list"], ["up", "--join", cluster.address]):
+            refused = jsvc(*command)
+            assert refused.exit_code == 2 and "refused the token in RAY_AUTH_TOKEN" in refused.stderr
+
+
+@pytest.mark.s3
+def test_the_same_story_on_s3(s3_store, tmp_path, model_folder):
+    with standing(tmp_path) as cluster:
+        rows = story(cluster, tmp_path, model_folder("llama"), s3_store)
+    assert [tuple(row.values()) for row in query(ROWS, s3_store).to_pylist()] == rows

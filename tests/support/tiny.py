@@ -1,0 +1,149 @@
+"""Tiny random models of each family, built so that a mistake shows."""
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+DEPTH, WIDTH, WINDOW = 6, 32, 6
+VOCABULARY = 261  # The bytes and five added tokens.
+HEAD = 272  # The head is wider than the tokenizer, as Qwen's and Gemma's are.
+
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+THINKING_TEMPLATE = (
+    TEMPLATE + "{% if add_generation_prompt %}<think>{% if enable_thinking is false %}</think>{% endif %}{% endif %}"
+)
+
+COMMON = {
+    "vocab_size": HEAD,
+    "hidden_size": WIDTH,
+    "intermediate_size": 48,
+    "num_hidden_layers": DEPTH,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 256,
+    "tie_word_embeddings": False,
+    "bos_token_id": 256,
+    "eos_token_id": 257,
+    "pad_token_id": 257,
+}
+SLIDING = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"] * (DEPTH // 2)}
+GEMMA3 = {**COMMON, **SLIDING, "query_pre_attn_scalar": 12, "final_logit_softcapping": 8.0}
+GEMMA4 = {
+    **COMMON,
+    **SLIDING,
+    "global_head_dim": 32,
+    "final_logit_softcapping": 8.0,
+    "vocab_size_per_layer_input": HEAD,
+}
+GEMMA4_LARGE = {**GEMMA4, "hidden_size_per_layer_input": 0, "attention_k_eq_v": True}
+GEMMA4_LARGE |= {"num_key_value_heads": 4, "num_global_key_value_heads": 2}
+QWEN35 = {
+    **COMMON,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"] * (DEPTH // 3),
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1e4,
+        "partial_rotary_factor": 0.5,
+        "mrope_section": [2, 1, 1],
+    },
+}
+VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+UNTIED = {"tie_word_embeddings": False}
+
+FAMILIES = {
+    "llama": lambda: hf.LlamaConfig(**COMMON),
+    "qwen3": lambda: hf.Qwen3Config(**COMMON),
+    "qwen3.5": lambda: hf.Qwen3_5TextConfig(**QWEN35),
+    "qwen3.5-wrapped": lambda: hf.Qwen3_5Config(
+        text_config=QWEN35,
+        vision_config={
+            "depth": 1,
+            "hidden_size": 16,
+            "intermediate_size": 16,
+            "num_heads": 2,
+            "out_hidden_size": WIDTH,
+        },
+        **UNTIED,
+    ),
+    "gemma2": lambda: hf.Gemma2Config(**GEMMA3, attn_logit_softcapping=1.5),
+    "gemma3": lambda: hf.Gemma3TextConfig(**GEMMA3),
+    "gemma3-wrapped": lambda: hf.Gemma3Config(
+        text_config=GEMMA3, vision_config={**VISION, "image_size": 16, "patch_size": 4}, mm_tokens_per_image=4, **UNTIED
+    ),
+    "gemma4": lambda: hf.Gemma4TextConfig(**GEMMA4, hidden_size_per_layer_input=8, num_kv_shared_layers=2),
+    "gemma4-wrapped": lambda: hf.Gemma4Config(
+        text_config=GEMMA4_LARGE, vision_config=None, audio_config=None, **UNTIED
+    ),
+    "gpt2": lambda: hf.GPT2Config(
+        vocab_size=HEAD,
+        n_embd=WIDTH,
+        n_layer=DEPTH,
+        n_head=4,
+        n_positions=256,
+        bos_token_id=256,
+        eos_token_id=257,
+        **UNTIED,
+    ),
+}
+
+# The checkpoints of Gemma and GPT-2, and the small ones of the other families, use the embedding as their head.
+TIED = [f"{family}-tied" for family in FAMILIES]
+
+
+def config_of(name):
+    """The configuration for a name in FAMILIES or TIED."""
+    config = FAMILIES[name.removesuffix("-tied")]()
+    config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = name in TIED
+    return config
+
+
+def tokenizer(template=TEMPLATE):
+    """One token a byte. Like Llama 3's and Gemma's, it adds a BOS, and so does its chat template."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    core = Tokenizer(models.BPE({character: index for index, character in enumerate(alphabet)}, []))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.adapter = decoders.ByteLevel()
+    core.add_special_tokens(["<|bos|>", "<|end|>", "<|turn|>"])
+    core.add_tokens(["<think>", "</think>"])
+    core.post_processor = processors.TemplateProcessing(single="<|bos|> $A", special_tokens=[("<|bos|>", 256)])
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token="<|bos|>", eos_token="<|end|>", chat_template=template
+    )
+
+
+def save_model(folder, config, seed=0, template=TEMPLATE):
+    torch.manual_seed(seed)
+    wrapped = config.get_text_config() is not config
+    model = (hf.AutoModelForImageTextToText if wrapped else hf.AutoModelForCausalLM).from_config(config)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if name.endswith("A_log"):
+                parameter.uniform_(-4, -1)  # With the default the recurrent state forgets at once.
+            elif parameter.ndim == 1:
+                parameter.add_(0.3 * torch.randn_like(parameter))  # A gain of one would hide a doubled norm.
+            else:
+                parameter.normal_(std=0.2)
+        model.get_output_embeddings().weight[VOCABULARY:] *= 50  # Padding rows would win every ranking.
+    model.save_pretrained(folder)
+    tokenizer(template).save_pretrained(folder)
+    return folder
+
+
+def random_lens(seed=0, layers=range(DEPTH), width=WIDTH):
+    generator = torch.Generator().manual_seed(seed)
+    return {layer: torch.eye(width) + 0.15 * torch.randn(width, width, generator=generator) for layer in layers}
+
+
+def save_lens(path, matrices, **more):
+    """In the reference layout."""
+    width = len(next(iter(matrices.values())))
+    torch.save({"J": matrices, "n_prompts": 3, "source_layers": sorted(matrices), "d_model": width} | more, path)
+    return path

@@ -1,0 +1,109 @@
+"""How a model is laid out on a node: on the fewest cards that hold it, its lens and a useful cache."""
+
+from collections.abc import Iterator, Sequence
+
+from ...schemas.errors import InputError, quote
+from ...schemas.runtime.hardware import Footprint, Node, Placement
+from ...schemas.runtime.trials import EngineName
+from ...schemas.spec.model_spec import ModelSpec
+
+# CUDA's context and a step's activations take the rest.
+_USABLE = 0.9
+# The share of the useful cache with which a model still runs, slowly.
+_LEAST_CACHE = 1 / 16
+
+
+def place(model: ModelSpec, engine: EngineName, footprint: Footprint, nodes: Sequence[Node]) -> Placement:
+    gpu = any(node.cards for node in nodes)
+    most = max(node.cards for node in nodes) if gpu else 64
+    layouts = [(None, 1)] if engine == "vllm" and not gpu else list(_layouts(model, footprint.heads, most, gpu))
+    # Short of memory for a useful cache, more cards are better. A CPU takes the cache that it can get.
+    tries = [(each, 1.0) for each in layouts] + [(each, _LEAST_CACHE) for each in reversed(layouts)] if gpu else []
+    placements = [_estimate(footprint, *each, gpu, cache) for each, cache in tries or [(layouts[0], _LEAST_CACHE)]]
+    for placement in placements:
+        if any(fits(placement, node) for node in nodes):
+            return placement
+    least = min(placements, key=lambda each: each.device_bytes)
+    if not gpu:
+        raise InputError(
+            f"it needs {gigabytes(least.devices * least.device_bytes)} of main memory, and the largest node has "
+            f"{gigabytes(max(node.memory for node in nodes))}. Use `dtype: bfloat16`, a GPU or a smaller model."
+        )
+    room = max(node.card_memory for node in nodes if node.cards >= least.devices)
+    raise InputError(
+        f"it fits no node. On {least.describe()} it needs {gigabytes(least.device_bytes)} a card, where "
+        f"{gigabytes(_USABLE * room)} can be used. Use `dtype: bfloat16`, more 'devices', or a node with more memory."
+    )
+
+
+def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> Iterator[tuple[str | None, int]]:
+    if (model.devices or 1 + (model.parallel != "auto")) > most:
+        asked = f"devices: {model.devices}" if model.devices else f"parallel: {model.parallel}"
+        raise InputError(f"{quote(asked)} needs more cards on one node than the {most} that there are. Drop it.")
+    counts = [model.devices] if model.devices else range(1 if model.parallel == "auto" else 2, most + 1)
+    found = False
+    for count in counts:
+        if count == 1:
+            yield None, 1
+        elif model.parallel != "pipeline" and heads and not any(each % count for each in heads):
+            yield "tensor", count
+        elif model.parallel == "pipeline" or (model.parallel == "auto" and gpu):
+            yield "pipeline", count
+        else:
+            continue
+        found = True
+    if not found and not heads:
+        raise InputError("transformers can't shard this family. Use `parallel: pipeline`, or one device.")
+    if not found:
+        dividing = [count for count in range(1, min(heads) + 1) if not any(each % count for each in heads)]
+        raise InputError(
+            f"its {' and '.join(map(str, heads))} heads (of queries, and of keys) don't divide among {counts[-1]} "
+            f"ranks. Set 'devices' to one of {quote(dividing)}, or use `parallel: pipeline`."
+        )
+
+
+def _estimate(footprint: Footprint, parallel: str | None, count: int, gpu: bool, cache: float) -> Placement:
+    shared = footprint.weights + max(int(cache * footprint.cache), footprint.least_cache)
+    if parallel == "tensor":
+        return Placement("tensor", count, gpu, shared // count + footprint.head + footprint.lens)
+    return Placement("pipeline" if parallel else "single", count, gpu, (shared + footprint.lens) // count)
+
+
+def fits(placement: Placement, node: Node) -> bool:
+    if not node.cores:
+        return False
+    if placement.gpu:
+        return node.cards >= placement.devices and placement.device_bytes <= _USABLE * node.card_memory
+    return placement.devices * placement.device_bytes <= node.memory
+
+
+def cores_each(placement: Placement, nodes: Sequence[Node], most: int | None) -> float:
+    """The cores that one replica holds. `most` is the spec's `replicas`."""
+    counts = [node.cores for node in nodes if fits(placement, node)]
+    if placement.gpu:
+        shares = (node.cores / (node.cards // placement.devices) for node in nodes if fits(placement, node))
+        share = min(2 * placement.devices, *shares)
+        return int(share) or int(100 * share) / 100
+    # One batch on all cores reads the weights once a step, so a node gets several replicas only on request.
+    for share in range(min(counts), 0, -1):
+        if sum(count // share for count in counts) >= (most or 1):
+            return share
+    return max(100 // -(-(most or 1) // sum(counts)), 1) / 100
+
+
+def capacity(placement: Placement, cores: float, nodes: Sequence[Node]) -> int:
+    """How many replicas these nodes hold, when no other job runs."""
+    return sum(
+        min(
+            int(node.cores / cores + 1e-9),
+            node.cards // placement.devices
+            if placement.gpu
+            else node.memory // max(placement.devices * placement.device_bytes, 1),
+        )
+        for node in nodes
+        if fits(placement, node)
+    )
+
+
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB"

@@ -1,0 +1,1 @@
+"""The paged cache of keys, values and recurrent state."""

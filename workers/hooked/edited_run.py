@@ -1,0 +1,53 @@
+"""What planning needs to know of an edited run. It is worked out once, and not again at every token."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from ...schemas.edits.edit import Edit, Swap
+from ...schemas.fields.places import next_switch, switching_tokens
+
+Acts = list[tuple[tuple[int, ...], tuple[int, ...]]]
+"""Where an edit acts in one step: pairs of some layers, and the places among the step's tokens that they all edit."""
+
+
+class EditedRun:
+    def __init__(self, edit: Edit) -> None:
+        self.edit, self.guard = edit, edit.guard_size
+        clamped = {layer for each in edit.evaluated() if isinstance(each, Swap) for layer in each.layers}
+        self.clean_layers = frozenset({edit.layers[0], *clamped})
+        """Whose clean states it needs: where it branches off, and where swaps take their targets."""
+        turn = _turn_of(edit)
+        self.parts = [EditPart(part, (turn, order, part.recipe)) for order, part in enumerate(edit.parts)]
+
+
+class EditPart:
+    """One of the edits that a run applies in order."""
+
+    def __init__(self, edit: Edit, kind: tuple[int, int, Hashable]) -> None:
+        self.edit, self.followed = edit, edit.followed
+        self.kind = kind
+        """Its run's turn, its place in the run, and its recipe. Parts of one kind are applied together."""
+        self.acts: Acts = []
+        self._places = edit.places
+        self.switching_tokens = frozenset().union(*map(switching_tokens, self._places))
+        self.steady = range(0)
+        """The single positions for which `acts` holds too, unless a switching token comes first."""
+
+    def move_to(self, tokens: Sequence[int], start: int, count: int) -> bool:
+        """Bring `acts` up to date with a step, and say whether they are as they were."""
+        switching, steady = self.switching_tokens, self.steady
+        if count == 1 and start in steady and (not switching or switching.isdisjoint(tokens[steady.start : start + 1])):
+            self.steady = range(start, steady.stop)
+            return True
+        end = min(next_switch(places, tokens, start) for places in self._places) if count == 1 else start
+        self.steady = range(start, end)
+        layers: dict[tuple[int, ...], list[int]] = {}
+        for layer, steps in self.edit.steps(tokens, start, start + count).items():
+            layers.setdefault(tuple(steps), []).append(layer)
+        before, self.acts = self.acts, [(tuple(own), steps) for steps, own in layers.items()]
+        return self.acts == before
+
+
+def _turn_of(edit: Edit) -> int:
+    return max((1 + _turn_of(part.followed) for part in edit.parts if part.followed), default=0)

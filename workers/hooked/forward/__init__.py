@@ -1,0 +1,1 @@
+"""A forward pass of packed tokens, with attention over the cache."""

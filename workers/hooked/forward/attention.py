@@ -1,0 +1,67 @@
+"""Attention over the slot cache, for tokens that are packed end to end without padding.
+
+A block sees all tokens of a pass as one sequence. Where it would take a mask it gets a `Layout`, which it hands on to
+the attention function registered here, and which says whose tokens are whose.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from .paged_attention import Decode
+from .segments import Prefill, Segment, Whole
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+__all__ = ["IMPLEMENTATION", "Decode", "Layout", "Prefill", "Segment", "Whole", "attend"]
+
+IMPLEMENTATION = "jsvc_slots"
+
+
+@dataclass(frozen=True)
+class Layout:
+    layer: int
+    window: int | None
+    segments: Sequence[Segment]
+
+    def split(self, *packed: Float[Tensor, "tokens ..."]) -> Iterator[tuple[Segment, list[Tensor]]]:
+        """Each segment with its share of each tensor, as `[rows, count, ...]`."""
+        offset = 0
+        for segment in self.segments:
+            yield segment, [segment.spread(tensor[offset : offset + segment.tokens]) for tensor in packed]
+            offset += segment.tokens
+
+    def join(self, outputs: Iterable[Float[Tensor, "rows count ..."]]) -> Float[Tensor, "1 tokens ..."]:
+        """The segments' outputs, packed again."""
+        packed = [segment.pack(output) for segment, output in zip(self.segments, outputs, strict=True)]
+        return (torch.cat(packed) if len(packed) > 1 else packed[0].contiguous())[None]
+
+
+def attend(
+    module: nn.Module,
+    query: Float[Tensor, "1 heads tokens width"],
+    key: Float[Tensor, "1 shared_heads tokens width"],
+    value: Float[Tensor, "1 shared_heads tokens width"],
+    layout: Layout,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    **_: Any,
+) -> tuple[Float[Tensor, "1 tokens heads width"], None]:
+    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    outputs = []
+    for segment, parts in layout.split(*(tensor[0].transpose(0, 1) for tensor in (query, key, value))):
+        queries, keys, values = (part.transpose(1, 2) for part in parts)
+        outputs.append(
+            segment.attend(layout.layer, layout.window, queries, keys, values, scale, softcap).transpose(1, 2)
+        )
+    return layout.join(outputs), None
+
+
+AttentionInterface.register(IMPLEMENTATION, attend)

@@ -1,0 +1,81 @@
+"""Which attention a model's decode steps use. At load each candidate is checked against the plainest, and timed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ....lens.cpu.products import PackedLinear
+from ....lens.cpu.timing import quickest
+from ....schemas.errors import first_line
+from ...devices import ranks
+from ...model.model_adapter import ModelAdapter
+from ..cache.slot_cache import Entries, Entry, LayerRange, SlotCache
+from .paged_attention import BagDecode, Decode
+from .segments import Prefill, Segment
+from .uploads import Uploads
+
+_NAMES: dict[type[Segment], str] = {BagDecode: "paged, by weighted sums", Decode: "paged", Prefill: "gathered"}
+_LENGTHS = [5, 70, 128, 150] * 4
+_GROUP = 4  # Query heads to a key.
+_TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
+
+
+@torch.inference_mode()
+def choose_attention(adapter: ModelAdapter, entries: Entries) -> str | None:
+    """Set `decoder.decode_kernel`. If no paged kernel works here, it returns a warning."""
+    if not (entry := next((each for each in entries.values() if each.timed), None)):
+        return None
+    on_cpu, attend = entry.device.type == "cpu", _sample(entry)
+    expected, sound, reason = attend(Prefill)().float(), {}, "it failed on another rank"
+    for kernel in (BagDecode, Decode) if on_cpu else (Decode,):
+        try:
+            work = attend(kernel)
+            error = float((work() - expected).norm() / expected.norm())
+            if not (right := error <= _TOLERANCE[entry.dtype]):
+                reason = f"its results differ by {error:.1%}"
+        except (RuntimeError, TypeError) as failure:
+            right, reason = False, first_line(failure)[:200]
+        if ranks.least(right)[0]:
+            sound[kernel] = work
+    if not sound:
+        adapter.decode_kernel = Prefill
+        return f"paged attention is off, and CUDA graphs with it, so decoding is slower: {reason}."
+    adapter.decode_kernel = quickest(sound) if on_cpu else Decode
+    return None
+
+
+def describe_kernels(adapter: ModelAdapter) -> str:
+    parts = [f"attention: {_NAMES[adapter.decode_kernel]}"]
+    if adapter.device.type == "cpu":
+        packed = any(isinstance(module, PackedLinear) for module in adapter.blocks.modules())
+        parts += [f"products: {'oneDNN' if packed else 'default'}", f"screen: {adapter.head.screen_type or 'none'}"]
+    return "; ".join(parts)
+
+
+def _sample(entry: Entry) -> Callable[[type[Segment]], Callable[[], Tensor]]:
+    """Given a kernel, one layer's decode step on random keys and values of this kind."""
+    (shared, width), generator = entry.shape, torch.Generator().manual_seed(0)
+
+    def new_tokens(count: int) -> list[Tensor]:
+        shapes = [(len(_LENGTHS), own, count, width) for own in (_GROUP * shared, shared, shared)]
+        return [torch.randn(shape, generator=generator).to(entry.device, entry.dtype) for shape in shapes]
+
+    cache, uploads = SlotCache(LayerRange(-1, 0), {}), Uploads(entry.device)
+    cache.resize(len(_LENGTHS), max(_LENGTHS) + 1)
+    for _ in _LENGTHS:
+        cache.take()
+    prompts = Prefill(cache, 0, [0] * len(_LENGTHS), _LENGTHS, uploads)
+    for name, new in zip(("keys", "values"), new_tokens(max(_LENGTHS))[1:], strict=True):
+        prompts.remember(0, name, new, entry.window)
+    query, key, value = new_tokens(1)
+
+    def attend(kernel: type[Segment]) -> Callable[[], Tensor]:
+        segment = kernel(cache, 0, _LENGTHS, 1, uploads)
+        cache.flush()
+        return partial(segment.attend, 0, entry.window, query, key, value, width**-0.5)
+
+    return attend

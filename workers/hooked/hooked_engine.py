@@ -1,0 +1,302 @@
+"""The hooked engine: a continuous batch of clean and edited trials.
+
+Units queue up, and their trials enter as others finish. The engine knows nothing of Ray, files or studies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+import torch
+
+from ...lens.lens import Lens
+from ...schemas.errors import RunError, first_line, quote
+from ...schemas.runtime.trials import EngineProgress, Generation, Trial, Unit
+from ..devices import ranks
+from ..devices.memory import BatchTooLarge, Limits, can_halve, return_freed_memory
+from ..model.model_adapter import ModelAdapter
+from ..outputs import Detokenise, Outputs, ending
+from .cache.cache_budget import CacheBudget
+from .forward.forward_pass import Row, stop_using_slots
+from .forward.kernels import choose_attention, describe_kernels
+from .load_check import adopt, trials_to_compare
+from .prefixes import Prefixes, start_after
+from .preparation import Preparation
+from .scheduler import Scheduler
+from .step.decode_batch import DecodeBatch
+from .step.engine_step import EngineStep, Outcomes
+from .step.graphs import CaptureFailed, Graphs
+from .streams import ActiveTrial, Stream, needs_of
+
+# How far one prompt's arms may exceed a step's tokens, so that they still share their clean pass.
+_ARMS_OVERSHOOT = 4
+
+
+class HookedEngine:
+    def __init__(self, adapter: ModelAdapter, lens: Lens, detokenise: Detokenise, limits: Limits) -> None:
+        self.limits = self._first_limits = limits
+        self._adapter, self._detokenise = adapter, detokenise
+        self.graphs: Graphs | None = None
+        self._entries = adopt(adapter)
+        self.warning = choose_attention(adapter, self._entries)
+        """What is slower than it should be, and why."""
+        self.kernels = describe_kernels(adapter)
+        """What was chosen, in words."""
+        return_freed_memory()
+        self._unfinished: dict[ActiveTrial, None] = {}
+        self._outputs = Outputs()
+        self.change_lens(lens)
+
+    def change_lens(self, lens: Lens) -> None:
+        """Start afresh with this lens, on the same model. The engine must be idle."""
+        if self._unfinished:
+            raise ValueError("the lens can't change while trials are unfinished.")
+        self._lens = lens
+        self._preparation = Preparation(self._adapter, lens, self._entries)
+        self._prefixes = Prefixes(self._adapter, lens, self._entries)
+        self._empty_caches()
+
+    def close(self) -> None:
+        """Free the caches, and give the model its own `forward` back. The engine is of no use afterwards."""
+        self._unfinished.clear()
+        self.change_lens(self._lens)
+        stop_using_slots(self._adapter)
+
+    def _empty_caches(self) -> None:
+        self._caches = CacheBudget(self._entries)
+        self._scheduler = Scheduler(self._caches)
+        self._batch: DecodeBatch | None = None
+        """The last step, while its plan holds."""
+        self._moves = 0
+        if self.graphs:
+            self.graphs.forget()
+
+    @property
+    def postponed(self) -> int:
+        """How often a stream has had to give up its slots and read its tokens again."""
+        return self._scheduler.postponed
+
+    def use_graphs(self, graphs: Graphs) -> None:
+        """If they give just what eager steps give, on a few trials of each kind."""
+        if not self._adapter.decode_kernel.can_be_captured:
+            return
+        trials = trials_to_compare(self._adapter, self._lens)
+        self.graphs, reason = graphs, "a captured step differs from an eager one"
+        try:
+            captured = self.generate(trials)
+            graphs.paused = True
+            same = not self.graphs or (self.generate(trials) == captured and graphs.replays > 0)
+        except RunError:  # Such as edits that a replay skips. A fault of the model's will show again without graphs.
+            same = False
+        except BatchTooLarge:
+            raise
+        except Exception as error:  # Likewise, whatever a capture or a replay may raise.
+            same, reason = False, first_line(error)[:200]
+        graphs.paused = False
+        if not ranks.least(same)[0]:
+            self._go_without_graphs(reason)
+        self._unfinished, self._outputs = {}, Outputs()
+        self._empty_caches()
+
+    def _go_without_graphs(self, reason: str) -> None:
+        self.graphs, self.warning = None, f"CUDA graphs are off, so decoding is slower: {reason}."
+
+    @torch.inference_mode()
+    def add(self, unit: Unit) -> None:
+        self._outputs.expect(unit)
+        self._prefixes.note(unit.trials)
+        usable = []
+        for trial in unit.trials:
+            if reason := self._preparation.objection(trial.edit):
+                self._outputs.finish(unit.name, Generation(trial.key, "hooked", (), "", "stop", 0.0, unusable=reason))
+                self._outputs.work += trial.work
+            else:
+                usable.append((unit.name, trial))
+        self._enqueue(usable)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether all waiting trials fit the batch, so that another unit might too."""
+        return self._scheduler.has_room(self.limits)
+
+    @torch.inference_mode()
+    def step(self) -> EngineProgress:
+        """Read some prompt tokens or, if there are none to read, decode one token of every trial."""
+        try:
+            self._open(self._scheduler.admit(self.limits))
+            if self._scheduler.running:
+                self._advance()
+        except CaptureFailed as error:
+            self._go_without_graphs(first_line(error)[:200])
+        except RuntimeError as error:
+            if not can_halve(error):
+                raise
+            self._start_again_with_half()
+        return self._outputs.progress()
+
+    def generate(self, trials: Sequence[Trial]) -> list[Generation]:
+        """Run trials to their end on an idle engine, and return their outputs in order."""
+        self.add(Unit("", tuple(trials)))
+        while not (progress := self.step()).finished:
+            pass
+        for item, error in progress.failed.get("", {}).items():
+            raise RunError(f"item {quote(item)} in {error}")
+        return progress.finished[""]
+
+    def _enqueue(self, trials: Sequence[tuple[str, Trial]]) -> None:
+        """Trials with one prompt wait, and enter, together."""
+        groups: dict[tuple[tuple[int, ...], bool], list[ActiveTrial]] = {}
+        for unit, trial in trials:
+            cached = trial.decoding.max_new_tokens > 1 or len(trial.prompt_ids) > self.limits.step_tokens
+            active = ActiveTrial(unit, trial, needs_of(trial, len(self._adapter.blocks), cached))
+            groups.setdefault((trial.prompt_ids, cached), []).append(active)
+            self._unfinished[active] = None
+        for (ids, cached), group in groups.items():
+            # Without a cache a prompt can't be read in pieces, so it is the arms that are divided.
+            most = len(group) if cached else _ARMS_OVERSHOOT * self.limits.step_tokens // len(ids)
+            self._scheduler.waiting += [Stream(group[at : at + most], {}, ids, {}) for at in range(0, len(group), most)]
+
+    def _open(self, entering: Sequence[Stream]) -> None:
+        if not entering:
+            return
+        self._batch = None
+        prefixes = self._prefixes.find([stream.trials for stream in entering], self.limits.step_tokens)
+        for waited, prefix in zip(entering, prefixes, strict=True):
+            edits = (active.trial.edit for active in waited.trials)
+            stream = waited.opened(
+                self._caches, waited.given or self._preparation.given(edits, self.limits.step_tokens)
+            )
+            self._scheduler.running.append(stream)
+            if prefix:
+                self._outputs.work += max(prefix.length - stream.known, 0) * len(stream.trials)
+                start_after(prefix, stream)
+
+    def _plan(self) -> EngineStep:
+        streams = self._scheduler.running
+        if self.graphs and self._moves != self._caches.moves:
+            self.graphs.forget()
+        self._moves = self._caches.moves
+        counts, room = {}, self.limits.step_tokens
+        for stream in streams:
+            if room > 0 and (stream.in_prompt or stream.rereading):
+                runs = max(len(stream.runs) - 1, 1)
+                unread = stream.known - stream.position if stream.rereading else stream.unread
+                counts[stream] = min(unread, max(room // runs, 1)) if stream.cached else unread
+                room -= counts[stream] * runs
+        return EngineStep(self._adapter, self._lens, counts or dict.fromkeys(streams, 1), self.graphs)
+
+    def _advance(self) -> None:
+        scheduler, batch, self._batch = self._scheduler, self._batch, None
+        if not (batch and batch.has_pages()):
+            scheduler.release_ended()
+            scheduler.make_room(self.limits)
+            if not scheduler.running:  # One item's arms have outgrown the cache. They will enter again by halves.
+                return
+            step = self._plan()
+            batch = DecodeBatch(step, self._detokenise) if step.repeatable else None
+        if batch:
+            step, (outcomes, drawn) = batch.step, batch.run()
+            moved, others = batch.record(outcomes, drawn)
+            self._outputs.work += moved
+            self._outputs.tokens += moved
+        else:
+            others, (outcomes, drawn) = list(step.rows), step.run()
+        all_finite, successors = outcomes.finite.all(), {}
+        for stream in others:
+            if not all_finite:
+                _blame(stream, step.rows[stream], outcomes)
+            following = self._record(stream, step.rows[stream], outcomes, drawn)
+            if following != [stream]:
+                successors[stream] = following
+            if batch and not following and self.graphs:  # A captured step has idle rows anyway.
+                batch.leave_idle(stream)
+            elif not (batch and following == [stream] and batch.follow(stream)):
+                batch = None
+        scheduler.replace(successors)
+        self._batch = batch if scheduler.has_few_ended else None
+
+    def _record(
+        self, stream: Stream, rows: list[Row], outcomes: Outcomes, drawn: dict[ActiveTrial, int]
+    ) -> list[Stream]:
+        count, rereading = len(rows[0].ids), stream.rereading
+        stream.position += count
+        if rereading:
+            return [stream]
+        unfinished, unread, outputs = [], stream.unread, self._outputs
+        outputs.work += count * len(stream.trials)
+        for active, run in stream.own_runs:
+            token, _, share_sum, edits_applied = outcomes[rows[run]]
+            active.share_sum += share_sum
+            active.edits_applied += edits_applied
+            active.read = stream.position
+            if unread:
+                continue
+            decoding = active.trial.decoding
+            if active.error:
+                self._fail(active, active.error)
+            elif not decoding.max_new_tokens:
+                outputs.tokens += stream.position
+                self._finish(active, stream, "", "length")
+            else:
+                active.token_ids.append(drawn.get(active, token))
+                outputs.tokens += 1
+                if end := ending(active.token_ids, decoding, self._detokenise):
+                    self._finish(active, stream, *end)
+                else:
+                    unfinished.append(active)
+        if unread:
+            return [stream]
+        if not unfinished:
+            self._scheduler.ended.append(stream)
+            return []
+        grow = partial(self._caches.make_room_for_more, limit=self.limits.cache_bytes)
+        return stream.continue_with(unfinished, self._caches, grow)
+
+    def _finish(self, active: ActiveTrial, stream: Stream, text: str, reason: Literal["stop", "length"]) -> None:
+        key, edit, read = active.trial.key, active.trial.edit, stream.position
+        due = sum(map(len, edit.steps(stream.tokens, 0, read).values())) if edit else 0
+        if active.edits_applied != due:
+            raise RunError(
+                f"item {quote(key.item)} in {key.cell}: {active.edits_applied} edits were applied where {due} were due."
+            )
+        share = active.share_sum / due if due else 0.0
+        output = Generation(key, "hooked", tuple(active.token_ids), text, reason, share, active.recordings)
+        self._outputs.finish(active.unit, output)
+        self._leave(active)
+
+    def _fail(self, active: ActiveTrial, error: str) -> None:
+        self._outputs.fail(active.unit, active.trial.key, error)
+        self._leave(active)
+
+    def _leave(self, active: ActiveTrial) -> None:
+        self._outputs.work += active.trial.work - active.read
+        self._scheduler.note_end(active)
+        del self._unfinished[active]
+
+    def _start_again_with_half(self) -> None:
+        """A failed step leaves the cache half written, so all trials start from their prompts."""
+        limits, running = self.limits, [a for stream in self._scheduler.running for a in stream.trials]
+        if limits.trials == limits.step_tokens == 1:
+            self._fail(next(iter(self._unfinished)), "it does not fit in memory even alone. Lower max_new_tokens.")
+            self.limits = self._first_limits  # The other items may well fit.
+        else:
+            trials = min(limits.trials, len(running) or len(self._unfinished))
+            self.limits = Limits(*(max(each // 2, 1) for each in (trials, limits.cache_bytes, limits.step_tokens)))
+        unfinished, self._unfinished = self._unfinished, {}
+        self._outputs.work -= sum(active.read for active in unfinished)
+        self._outputs.tokens -= sum(len(active.token_ids) for active in unfinished)
+        self._empty_caches()
+        self._enqueue([(active.unit, active.trial) for active in unfinished])
+
+
+def _blame(stream: Stream, rows: Sequence[Row], outcomes: Outcomes) -> None:
+    """Give an error to each trial that needs a run which was not finite."""
+    broken = {edit for edit, row in zip(stream.runs, rows, strict=True) if not outcomes[row].finite}
+    for active in stream.trials:
+        if not active.error and not broken.isdisjoint(active.needs):
+            active.error = (
+                f"a hidden state or logit is not finite by position {stream.position + len(rows[0].ids) - 1}. "
+                "Check the model's weights and the lens."
+            )

@@ -1,0 +1,75 @@
+"""The checks at load. Our passes must give the plain model's logits, or the model is refused."""
+
+import torch
+from torch import Tensor
+
+from ...lens.lens import Lens
+from ...schemas.edits.edit import AblateTop, Edit, MatchedRandom
+from ...schemas.errors import InputError, first_line, quote
+from ...schemas.runtime.trials import Decoding, Key, Trial
+from ..model.model_adapter import ModelAdapter, unsupported
+from .cache.slot_cache import Entries, LayerRange, SlotCache
+from .forward.forward_pass import ForwardPass, Row, use_slots
+
+# Tokens that two rows read in each pass: a ragged prefill, its continuation, and decode steps.
+_STEPS = ((7, 3), (4, 2), (1, 1), (1, 1), (1, 1))
+# Relative error of the logits. Two kernels round differently, and bfloat16 has 8 bits.
+_TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 1e-1}
+
+
+@torch.inference_mode()
+def adopt(adapter: ModelAdapter) -> Entries:
+    """Switch a plain model to the slot cache, prove that it gives the same logits, and return what a slot holds."""
+    generator = torch.Generator().manual_seed(0)
+    texts = [torch.randint(adapter.head.vocabulary, (sum(n),), generator=generator) for n in zip(*_STEPS, strict=True)]
+    entries: Entries = {}
+    try:
+        plain = [adapter.model(ids[None].to(adapter.device), use_cache=False).logits[0] for ids in texts]
+        expected = torch.cat(plain)[:, : adapter.head.vocabulary].float()
+        use_slots(adapter)
+        found = _logits(adapter, [ids.tolist() for ids in texts], entries)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # A foreign block can fail on our arguments in any way.
+        raise unsupported(adapter.model, f"its blocks don't run on the slot cache ({first_line(error)})") from error
+    if not expected.isfinite().all():
+        raise InputError(f"the plain model {quote(adapter.model.name_or_path)} gives logits that are not finite.")
+    difference = float((found - expected).norm() / expected.norm())
+    if not difference <= _TOLERANCE[adapter.head.weight.dtype]:
+        raise unsupported(adapter.model, f"on the slot cache its logits differ from its own by {difference:.1%}")
+    return entries
+
+
+def trials_to_compare(adapter: ModelAdapter, lens: Lens) -> list[Trial]:
+    """Clean, ablated and control trials that end at different steps, for the check of captured steps."""
+    arms: list[Edit | None] = [None]
+    if layers := sorted(range(len(adapter.blocks)) if lens.matrices is None else lens.matrices)[-2:]:
+        arms += [ablation := AblateTop(tuple(layers), ((0, 99),), k=2, guard=2), MatchedRandom(ablation, "applied", 0)]
+    return [
+        Trial(Key(str(length), "check", str(arm)), tuple(range(length)), Decoding(2 * length), edit)
+        for length in (3, 4, 5)
+        for arm, edit in enumerate(arms)
+    ]
+
+
+def _logits(adapter: ModelAdapter, texts: list[list[int]], entries: Entries) -> Tensor:
+    """As an edited run computes them: the upper blocks in a pass that branches off the lower blocks'."""
+    last = len(adapter.blocks) - 1
+    caches = [SlotCache(blocks, entries) for blocks in (LayerRange(-1, last // 2), LayerRange(last // 2, last))]
+    for cache in caches:
+        cache.resize(len(texts), max(map(len, texts)))
+    slots = [[cache.take() for cache in caches] for _ in texts]
+    outputs: list[list[Tensor]] = [[] for _ in texts]
+    for counts in _STEPS:
+        starts = [len(output) for output in outputs]
+        below = [
+            Row(slot, text[start : start + count], start)
+            for (slot, _), text, start, count in zip(slots, texts, starts, counts, strict=True)
+        ]
+        above = [Row(slot, row.ids, row.start, parent=row) for (_, slot), row in zip(slots, below, strict=True)]
+        lower, upper = ForwardPass(adapter, below), ForwardPass(adapter, above)
+        lower.run(save=[last // 2])
+        upper.run(earlier=lower)
+        for output, row in zip(outputs, above, strict=True):
+            output.extend(upper.hidden[row.offset : row.tokens.stop])
+    return adapter.logits(torch.stack([hidden for output in outputs for hidden in output]))

@@ -1,0 +1,104 @@
+"""The start that a format's prompts have in common, such as a system message or worked examples, is read once.
+
+Prompts share it if their runs make the same edits there. A control's noise and a swap's words are the item's own, so
+a prompt that has such a run reads all its tokens itself.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...lens.lens import Lens
+from ...schemas.edits.edit import Derived, Edit, Patch, Several, Steer
+from ...schemas.fields.places import spans_of, steps_in
+from ...schemas.runtime.trials import Trial
+from ..model.model_adapter import ModelAdapter
+from .cache.slot_cache import Entries, Slot, SlotCache
+from .step.engine_step import run_step
+from .streams import ActiveTrial, Stream, merge_needs
+
+_SHORTEST, _MOST_KEPT = 8, 8
+
+
+class Prefix(NamedTuple):
+    """Each list is by run, in the order of `merge_needs`."""
+
+    length: int
+    slots: list[Slot]
+    share_sums: list[float]
+    edits_applied: list[int]
+
+
+class Prefixes:
+    def __init__(self, adapter: ModelAdapter, lens: Lens, entries: Entries) -> None:
+        self._adapter, self._lens, self._entries = adapter, lens, entries
+        self._common: dict[str, tuple[int, ...]] = {}
+        self._kept: OrderedDict[Hashable, Prefix | None] = OrderedDict()
+        self._earlier: Counter[Hashable] = Counter()
+
+    def note(self, trials: Iterable[Trial]) -> None:
+        for form, ids in {(trial.key.format, trial.prompt_ids[:-1]) for trial in trials}:
+            self._common[form] = tuple(os.path.commonprefix([self._common.get(form, ids), ids]))
+
+    def find(self, groups: Sequence[list[ActiveTrial]], step_tokens: int) -> Iterable[Prefix | None]:
+        """For each prompt's trials. A prefix is read once a second prompt has wanted it, now or just before."""
+        keys = list(map(self._key, groups))
+        wanted, self._earlier = self._earlier + Counter(keys), Counter(keys[-_MOST_KEPT:])
+        for key, group in zip(keys, groups, strict=True):
+            if key and key not in self._kept and wanted[key] > 1:
+                self._kept[key] = self._read(group, key[0], step_tokens)
+                if len(self._kept) > _MOST_KEPT:
+                    self._kept.popitem(last=False)
+            yield self._kept.get(key)
+
+    def _key(self, group: list[ActiveTrial]) -> tuple[tuple[int, ...], Hashable] | None:
+        ids, needs = self._common[group[0].trial.key.format], merge_needs(group)
+        recorded = any(active.trial.recorded for active in group)
+        of_whole_prompts = any(isinstance(each, Steer | Patch) for edit in needs if edit for each in edit.evaluated())
+        if len(ids) < _SHORTEST or recorded or of_whole_prompts or not needs[None].cached:
+            return None
+        return ids, tuple((edit and _within(edit, ids), blocks) for edit, blocks in needs.items())
+
+    def _read(self, group: list[ActiveTrial], ids: tuple[int, ...], step_tokens: int) -> Prefix | None:
+        """None if something in it is not finite, which each trial will then find and report."""
+        runs = {}
+        for edit, blocks in merge_needs(group).items():
+            (cache := SlotCache(blocks, self._entries)).resize(1, len(ids))
+            runs[edit] = cache.take()
+        stream, prefix = (
+            Stream([], runs, ids, {}),
+            Prefix(len(ids), [*runs.values()], [0.0] * len(runs), [0] * len(runs)),
+        )
+        while count := min(stream.unread, max(step_tokens // len(runs), 1)):
+            outcomes, _ = run_step(self._adapter, self._lens, {stream: count})
+            stream.position += count
+            for n, outcome in enumerate(outcomes[stream, edit] for edit in runs):
+                if not outcome.finite:
+                    return None
+                prefix.share_sums[n] += outcome.share_sum
+                prefix.edits_applied[n] += outcome.edits_applied
+        return prefix
+
+
+def _within(edit: Any, ids: Sequence[int]) -> Edit:
+    """With only the positions that lie among these tokens."""
+    if isinstance(edit, Several):
+        return Several(tuple(_within(part, ids) for part in edit.edits))
+    if isinstance(edit, Derived):
+        return replace(edit, of=_within(edit.of, ids))
+    return replace(edit, positions=spans_of(steps_in(edit.positions, ids, 0, len(ids))))
+
+
+def start_after(prefix: Prefix, stream: Stream) -> None:
+    """Of a stream that has just been opened. The trials of one that was postponed have their results already."""
+    stream.position = prefix.length
+    for slot, source in zip(stream.runs.values(), prefix.slots, strict=True):
+        slot.cache.copy(source, slot)
+    for active, run in stream.own_runs:
+        if active.read < prefix.length:
+            active.share_sum, active.edits_applied = prefix.share_sums[run], prefix.edits_applied[run]
+            active.read = prefix.length

@@ -1,0 +1,101 @@
+"""Applies each row's edit to its own tokens, at its own layers, within one pass.
+
+At each layer the runs take turns: those that follow no other run, then those that follow these, and so on. A run's
+edits are made in float32 and cast back once, and what its followers get is the change that survived the cast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ....lens.lens import Lens
+from ....schemas.edits.edit import Edit
+from ....schemas.runtime.recordings import Changes
+from ..forward.forward_pass import ForwardPass, Row
+from ..streams import Stream
+from .edit_batch import EditBatch, Member, PassTensors
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+
+class Editor:
+    """Making one only plans it, on the host."""
+
+    def __init__(
+        self,
+        edited: ForwardPass,
+        rows: Mapping[tuple[Stream, Edit], Row],
+        clean: ForwardPass,
+        lens: Lens,
+        keep_log: bool,
+    ) -> None:
+        self._edited, self._clean, self._lens = edited, clean, lens
+        self._log: dict[int, list[Tensor]] | None = {} if keep_log else None
+        alike: dict[tuple[tuple[int, int, Hashable], tuple[int, ...]], list[Member]] = {}  # By kind and layers.
+        for stream in dict.fromkeys(stream for stream, _ in rows):
+            for run, _ in stream.edited:
+                row = rows[stream, run.edit]
+                for part in run.parts:
+                    part.move_to(stream.tokens, row.start, len(row.ids))
+                    followed = rows[stream, part.followed] if part.followed else row
+                    for layers, steps in part.acts:
+                        member = Member(part.edit, row, followed, steps, stream.given)
+                        alike.setdefault((part.kind, layers), []).append(member)
+        places: dict[tuple[int, int, int, Hashable], list[Any]] = {}  # By layer and kind: keys of `alike`.
+        for kind, layers in alike:
+            for layer in layers:
+                places.setdefault((layer, *kind), []).append((kind, layers))
+        self._turns: dict[int, dict[int, list[EditBatch]]] = {}
+        groups: dict[Hashable, tuple[int, EditBatch]] = {}  # Most often a band's layers all have the same members.
+        for place in sorted(places, key=lambda place: (place[:3], str(place[3]))):
+            if (key := tuple(places[place])) not in groups:
+                members = [member for each in key for member in alike[each]]
+                groups[key] = len(groups), EditBatch(edited.uploads.padded(members), edited.uploads)
+            self._turns.setdefault(place[0], {}).setdefault(place[1], []).append(groups[key][1])
+            edited.uploads.shape.append((place, groups[key][0]))
+
+    def begin(self, guard: Int[Tensor, "clean_tokens guard"]) -> None:
+        """Once the clean pass has run."""
+        size, width = self._edited.size, self._clean.hidden.shape[1]
+        self.share_sums = torch.zeros(size, device=guard.device)
+        self.applied = torch.zeros_like(self.share_sums)
+        """Per token, counted on the device as edits happen: the engine checks that none was skipped."""
+        changes, shifts = (self.applied.new_zeros(size, each) for each in (width, 2))
+        self._around = PassTensors(self._lens, self._edited, self._clean, guard, changes, shifts)
+
+    def __call__(self, layer: int, hidden: Float[Tensor, "tokens d"]) -> None:
+        if layer not in self._turns:
+            return
+        live, changes = hidden.to(torch.float32, copy=True), self._around.changes
+        norms, touched = live.norm(dim=1), torch.zeros_like(self.applied, dtype=torch.bool)
+        selected = [self._around.guard.new_empty(len(hidden), 0)]
+        for turn in self._turns[layer].values():
+            for group in turn:
+                before = live[group.tokens]
+                change, ids = group.change(self._around, layer, before)
+                live[group.tokens] = before + change
+                touched.index_fill_(0, group.tokens, True)
+                if self._log is not None and ids is not None:
+                    selected.append(ids.new_full((len(hidden), ids.shape[1]), -1).index_copy_(0, group.tokens, ids))
+            torch.sub(live.to(hidden.dtype).float(), hidden.float(), out=changes)
+        hidden.copy_(live)
+        sizes = torch.where(touched, changes.norm(dim=1), 0)
+        shares = torch.where(touched, sizes / norms, 0)
+        self.share_sums += shares
+        self.applied += touched
+        if self._log is not None:
+            self._log[layer] = [touched, sizes, shares, torch.cat(selected, dim=1)]
+
+    def changes(self, row: Row) -> Iterator[Changes]:
+        """From the log."""
+        assert self._log is not None
+        for layer, columns in self._log.items():
+            columns[:] = (column.cpu() for column in columns)
+            touched, *rest = (column.numpy()[row.offset : row.tokens.stop] for column in columns)
+            if touched.any():
+                yield Changes(layer, row.start + touched.nonzero()[0], *(column[touched] for column in rest))

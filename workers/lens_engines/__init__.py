@@ -1,0 +1,1 @@
+"""The engines that fit and assess a lens."""

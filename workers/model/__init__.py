@@ -1,0 +1,1 @@
+"""A transformers model on a replica's devices, behind one adapter for all families."""

@@ -1,0 +1,120 @@
+"""A model's weights onto a replica's devices: whole, sharded by transformers, or split by accelerate's device map."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.utils import logging
+
+from ...schemas.errors import InputError, first_line, quote
+from ...schemas.runtime.hardware import Site
+from ...schemas.runtime.trials import MODEL_FILES, WEIGHT_FILES, ModelSource
+from ...schemas.runtime.weight_files import missing_weights, weight_files
+
+
+def fetch(source: ModelSource) -> ModelSource:
+    """The same model on this node, which may have all, some or none of the driver's folder."""
+    folder = Path(source.folder)
+    if not (missing := missing_weights(folder)):
+        return source
+    if not source.revision:
+        lack = f"lacks {quote(missing)}" if folder.is_dir() else "is not"
+        raise InputError(f"the folder {quote(source.folder)} {lack} on this node. Copy it there, or name a Hub id.")
+    # The small files come first, so that a folder with all its weights has those too.
+    folder = _download(source, MODEL_FILES)
+    if missing := missing_weights(_download(source, [WEIGHT_FILES, *weight_files(folder)])):
+        raise InputError(
+            f"the model {quote(source.name)} lacks {quote(missing)} on this node. Download it with HF_HUB_OFFLINE "
+            "unset, or if it has no weights in safetensors, convert them with `save_pretrained`."
+        )
+    return replace(source, folder=str(folder))
+
+
+def _download(source: ModelSource, patterns: list[str]) -> Path:
+    try:
+        return Path(
+            snapshot_download(source.name, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
+        )
+    except Exception as error:  # The Hub's client passes on its HTTP library's errors.
+        raise InputError(
+            f"this node can't download the model {quote(source.name)} ({first_line(error)[:160]}). "
+            "Check its network and HF_TOKEN, or put the model in its cache."
+        ) from None
+
+
+def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
+    """The plain model, frozen, with eager attention: the default kernel can drop Gemma 2's soft cap.
+
+    `reserved` is the bytes that a pipeline leaves free on its first card, for the lens.
+    """
+    logging.disable_progress_bar()
+    dtype = getattr(torch, source.dtype)
+    try:
+        model, loading = AutoModelForCausalLM.from_pretrained(
+            source.folder,
+            dtype=dtype,
+            attn_implementation="eager",
+            output_loading_info=True,
+            **_layout(source, site, reserved),
+        )
+    except torch.OutOfMemoryError:
+        raise InputError(
+            f"model {quote(source.name)} does not fit the cards' free memory in {source.dtype}. "
+            "End what else uses them, or raise 'devices'."
+        ) from None
+    except Exception as error:  # Damaged weights raise their reader's own classes.
+        raise InputError(f"the weights of {quote(source.name)} can't be loaded: {first_line(error)}") from error
+    if missing := sorted(loading["missing_keys"]):
+        raise InputError(f"model {quote(source.name)} has no weights for {quote(missing)}, which would be left random.")
+    if site.placement.parallel == "pipeline" and not site.placement.gpu:
+        _hook_as_on_cards(model, site.placement.devices)
+    return model.eval().requires_grad_(False)
+
+
+def _layout(source: ModelSource, site: Site, reserved: int) -> dict[str, Any]:
+    if site.ranks > 1:
+        from transformers.distributed import DistributedConfig
+
+        return {"distributed_config": DistributedConfig(tp_size=site.ranks)}
+    if site.placement.parallel != "pipeline":
+        return {"device_map": site.device}
+    with torch.device("meta"):
+        config = AutoConfig.from_pretrained(source.folder)
+        outline = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, source.dtype))
+    cards = device_map(outline, site.placement.devices, reserved)
+    return {"device_map": cards if site.placement.gpu else dict.fromkeys(cards, "cpu")}
+
+
+def _hook_as_on_cards(model: Any, stages: int) -> None:
+    """accelerate wraps the modules only of a model on several devices. A pipeline on a CPU is to rehearse that too."""
+    from accelerate import dispatch_model
+
+    on_cpu = dict.fromkeys(device_map(model, stages), "cpu")
+    dispatch_model(model, on_cpu, skip_keys=model._skip_keys_device_placement, force_hooks=True)
+
+
+def device_map(model: Any, cards: int, reserved: int = 0) -> dict[str, int]:
+    """Runs of whole blocks, so that the cards hold about equal bytes. All else is on the first card, with the edits."""
+    decoder = model.get_decoder()
+    blocks = decoder.layers if hasattr(decoder, "layers") else decoder.h
+    path = next(name for name, module in model.named_modules() if module is blocks)
+    placed: dict[str, int] = {}
+    parent, prefix = model, ""
+    for step in path.split("."):
+        own = (*parent.named_children(), *parent.named_parameters(recurse=False), *parent.named_buffers(recurse=False))
+        placed |= {prefix + name: 0 for name, _ in own if name != step}
+        parent, prefix = getattr(parent, step), f"{prefix}{step}."
+    total = _bytes(model) + reserved
+    filled = total - _bytes(blocks)
+    for index, block in enumerate(blocks):
+        placed[f"{prefix}{index}"] = (filled + _bytes(block) // 2) * cards // total
+        filled += _bytes(block)
+    return placed
+
+
+def _bytes(module: nn.Module) -> int:
+    return sum(parameter.nbytes for parameter in module.parameters())

@@ -1,0 +1,1 @@
+"""The vLLM engine, which writes clean text."""
