@@ -26,7 +26,7 @@ class DesignItem(NamedTuple):
 
 
 class ControlPair(NamedTuple):
-    edit: Literal["matched_random", "random_words"]
+    edit: str
     of: str
     """The condition that it matches."""
 

@@ -8,7 +8,7 @@ import plain_script
 import torch
 from shapes import DEVICE, SHAPES, engine_of, random_model
 
-from jsvc.schemas.edits.edit import AblateTop
+from jsvc.schemas.edits.ablate_top import AblateTop
 from jsvc.schemas.runtime.trials import Decoding, Key, Trial
 
 

@@ -14,7 +14,8 @@ import torch
 from shapes import engine_of, random_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from jsvc.schemas.edits.edit import AblateTop, MatchedRandom
+from jsvc.schemas.edits.ablate_top import AblateTop
+from jsvc.schemas.edits.matched_random import MatchedRandom
 from jsvc.schemas.runtime.trials import Decoding, Key, Trial, Unit
 from jsvc.workers.devices.memory import Limits
 from jsvc.workers.hooked.hooked_engine import HookedEngine

@@ -195,7 +195,7 @@ def _directly(spec: dict[str, Any]) -> float:
     with tempfile.TemporaryDirectory() as store:
         (planned,) = Plan(read_specs(job(spec)), Store(store), torch.cuda.is_available()).settled
         planned.reconcile_with_store()
-        stage = next(planned.parts[0].stages())
+        stage = next(planned.model_runs[0].stages())
     site = Site(Placement("single", 1, torch.cuda.is_available(), 0), cores=torch.get_num_threads())
     engine, left = start_engine(stage.setup, stage.matrices, site), len(stage.units)
     began, waiting = time.monotonic(), list(stage.units)

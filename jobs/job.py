@@ -20,7 +20,7 @@ from .registration import Registrable
 from .resources.checkpoint import Checkpoint
 from .resources.known_models import KnownModels
 
-RunOfKind = TypeVar("PartOfKind", bound=ModelRun[Any])
+RunOfKind = TypeVar("RunOfKind", bound=ModelRun[Any])
 
 
 class Job(ABC, Generic[SpecOfKind, RunOfKind]):
@@ -39,19 +39,19 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
             self.spec = spec.model_copy(update={"items": pin(spec.items, earlier.spec["items"] if earlier else None)})
             self.items = read_items(self.spec.items, partial(select, store, but=spec.name))
         self._check()
-        self.parts: list[RunOfKind] = []
+        self.model_runs: list[RunOfKind] = []
         for model in spec.chosen_models:
             with about("model" if spec.model else f"model {quote(model.label)}"):
-                checkpoint = known.get(model, earlier.part(model.label) if earlier else None, gpu)
+                checkpoint = known.get(model, earlier.for_model(model.label) if earlier else None, gpu)
             with self._naming(model):
-                self.parts.append(self._plan_part(checkpoint))
-        self.parts[0].warnings += self._stray_path_warnings()
+                self.model_runs.append(self._plan_model_run(checkpoint))
+        self.model_runs[0].warnings += self._stray_path_warnings()
         self._warn_once_of_unnamed_lenses()
 
     def _warn_once_of_unnamed_lenses(self) -> None:
         """Keep one such warning for a file that several models or an assessment's lenses share, after the others."""
         said: set[str] = set()
-        for part in self.parts:
+        for part in self.model_runs:
             unnamed = [warning for warning in part.warnings if warning.endswith(NAMES_NO_MODEL)]
             part.warnings = [warning for warning in part.warnings if warning not in unnamed]
             for warning in unnamed:
@@ -79,7 +79,7 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
         """Refuse what the spec and its items show to be wrong, before any model's files are fetched."""
 
     @abstractmethod
-    def _plan_part(self, checkpoint: Checkpoint) -> RunOfKind: ...
+    def _plan_model_run(self, checkpoint: Checkpoint) -> RunOfKind: ...
 
     @abstractmethod
     def finish(self, record: JobRecord) -> None:
@@ -98,7 +98,7 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
         stored = {
             each.model: each for each in (earlier.models if earlier else ()) if each.trials_done + each.trials_kept
         }
-        labels = [part.label for part in self.parts]
+        labels = [part.label for part in self.model_runs]
         if earlier and stored and earlier.kind != spec.kind:
             raise changed(spec.name, f"kind changed from {quote(earlier.kind)} to {quote(spec.kind)}")
         if stored and stored.keys().isdisjoint(labels):
@@ -108,11 +108,11 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
         record = JobRecord(job=spec.name, kind=spec.kind, spec=resolved)
         if earlier and stored:
             record.created = earlier.created
-        for part, model in zip(self.parts, resolved["models"] or [resolved["model"]], strict=True):
+        for part, model in zip(self.model_runs, resolved["models"] or [resolved["model"]], strict=True):
             checkpoint = part.checkpoint
             model |= {"dtype": checkpoint.dtype, "revision": None if checkpoint.local else checkpoint.revision}
             with self._naming(checkpoint.spec):
-                part.reconcile_with_store(earlier.part(part.label) if earlier else None)
+                part.reconcile_with_store(earlier.for_model(part.label) if earlier else None)
             record.models.append(part.record)
             record.warnings += [f"{part.label}: {each}" if len(labels) > 1 else each for each in part.warnings]
         hashes = {"spec_hash": digest(resolved), "items_hash": digest([(each.id, each.fields) for each in self.items])}
@@ -131,7 +131,7 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
 
     def save_items(self, record: JobRecord) -> None:
         """Store the job's present design: its items, and of an experiment the trials that count."""
-        rows = {part.label: part.item_rows() for part in self.parts}
+        rows = {part.label: part.item_rows() for part in self.model_runs}
         gone = [each.model for each in record.models if each.model not in rows]
         for label in gone:
             rows[label] = [row | {"in_spec": False} for row in self.store.read("items", record.job, label)]

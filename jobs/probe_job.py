@@ -162,11 +162,11 @@ class ProbeRun(ModelRun[ProbeSpec]):
 
 
 class ProbeJob(Job[ProbeSpec, ProbeRun]):
-    def _plan_part(self, checkpoint: Checkpoint) -> ProbeRun:
+    def _plan_model_run(self, checkpoint: Checkpoint) -> ProbeRun:
         return ProbeRun(self.spec, self.store, self.items, checkpoint)
 
     def finish(self, record: JobRecord) -> None:
-        rows = {part.label: part.learn() for part in self.parts if not part.record.set_aside}
+        rows = {part.label: part.learn() for part in self.model_runs if not part.record.set_aside}
         self.store.replace("assessments", record.job, rows)
 
 
@@ -177,7 +177,7 @@ class PlannedProbe:
         self._job, self._store = source.removeprefix("job:"), store
         finished = {each.job: each for each in store.records() if each.kind == "probe" and each.state == "done"}
         if self._job in earlier:
-            ids = {part.label: part.checkpoint.spec.id for part in earlier[self._job].parts}
+            ids = {part.label: part.checkpoint.spec.id for part in earlier[self._job].model_runs}
         elif self._job in finished:
             ids = {part.model: part.provenance["model_id"] for part in finished[self._job].models}
         else:
@@ -192,7 +192,7 @@ class PlannedProbe:
             raise InputError(f"{quote(source)} was learnt on {quote(sorted(ids.values()))}, not on {quote(model.id)}.")
         self._label = labels[0]
         if self._job in earlier:
-            part = next(part for part in earlier[self._job].parts if part.label == self._label)
+            part = next(part for part in earlier[self._job].model_runs if part.label == self._label)
             self.layers, self.identity = part.layers, part.identity
         else:
             vectors, metadata = self._read()

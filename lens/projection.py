@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Bool, Float
 
 # Below this share of a direction's length, what is left of it is float32 rounding.
 _DEPENDENT = 1e-5
+# The sine of the angle below which float32 leaves a pair's coordinates fewer than four digits.
+_PARALLEL = 1e-3
 
 
 def orthonormalise(directions: Float[Tensor, "rows k d"]) -> Float[Tensor, "rows k d"]:
@@ -35,3 +38,30 @@ def orthonormalise(directions: Float[Tensor, "rows k d"]) -> Float[Tensor, "rows
 
 def project(hidden: Float[Tensor, "rows d"], basis: Float[Tensor, "rows k d"]) -> Float[Tensor, "rows d"]:
     return (hidden[:, None] @ basis.mT @ basis)[:, 0]
+
+
+def project_on_span(
+    states: Float[Tensor, "rows d"], on: Float[Tensor, "rows k d"], apart_from: Float[Tensor, "rows a d"] | None = None
+) -> Float[Tensor, "rows d"]:
+    """Return P(V)h for the directions `on`. With protected directions A, return P(V - P(A)V)h."""
+    # Orthonormalised after A, the last k vectors span V - P(A)V.
+    directions = on if apart_from is None else torch.cat([apart_from, on], dim=1)
+    return project(states, orthonormalise(directions)[:, -on.shape[1] :])
+
+
+def coordinates(hidden: Float[Tensor, "rows n d"], pair: Float[Tensor, "rows 2 d"]) -> Float[Tensor, "rows n 2"]:
+    """V⁺h, by back-substitution in an orthonormal basis of the plane."""
+    basis = orthonormalise(pair)
+    along, triangle = hidden @ basis.mT, (pair @ basis.mT)[:, None]
+    second = along[..., 1] / triangle[..., 1, 1]
+    return torch.stack([(along[..., 0] - second * triangle[..., 1, 0]) / triangle[..., 0, 0], second], dim=2)
+
+
+def parallel(pair: Float[Tensor, "rows 2 d"]) -> Bool[Tensor, " rows"]:
+    first, second = unit(pair).unbind(1)
+    return ~((second - project(second, first[:, None])).norm(dim=1) * first.norm(dim=1) > _PARALLEL)
+
+
+def unit(vectors: Float[Tensor, "*rows d"]) -> Float[Tensor, "*rows d"]:
+    """Zero stays zero."""
+    return functional.normalize(vectors, dim=-1, eps=1e-30)

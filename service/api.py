@@ -148,7 +148,7 @@ def validate(
             "warnings": [*part.warnings, *job.untested],
         }
         for job in plan.jobs.values()
-        for part in job.parts
+        for part in job.model_runs
     ] + _waiting(plan)
 
 

@@ -201,7 +201,7 @@ def _along_chains(source: ReportedJob) -> Iterator[Figure]:
 def _assessed(source: ReportedJob) -> Iterator[Figure]:
     rows = source.rows("FROM assessments WHERE job = $job ORDER BY model, lens = 'logit', lens, task, layer")
     rows = [row | {"series": source.whose(row["model"], row["lens"])} for row in rows]
-    rows = [row for row in rows if source.record.part(row["model"])]
+    rows = [row for row in rows if source.record.for_model(row["model"])]
     panels = {"recall": "the item's own words", "recall_shuffled": "another item's", "recall_unrelated": "random words"}
     recall = [
         row | {"panel": panel, "label": "mean of tasks" if row["task"] == "*" else row["task"]}

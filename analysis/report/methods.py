@@ -4,29 +4,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from ...schemas.fields.layers import describe_layers
 from ...schemas.runtime.records import JobRecord, ModelRecord
+from ...schemas.spec.conditions import Condition
 from ..grading import GRADER_VERSION
 from ..grading.graders import GRADERS
 from ..statistics.resampling import DRAWS, draws_for
 from ..wording import describe_registration, tests_in
 
-_EDITS = {
-    "ablate_top": "projected out the span of the {k} most active lens directions",
-    "ablate": "projected out the directions of {directions}",
-    "swap": "clamped the coordinates of {source} and {target} to each other's clean values (strength {strength:g})",
-    "component": "added the part of the change made by {of} that lies {part} the span of {span}",
-    "redirect": "made the change of coordinates of {of} along {source} and {target}, with the same norm",
-    "matched_random": "subtracted a random vector with {norm} (seeds {seeds})",
-    "random_words": "repeated {of} with random words (seeds {seeds})",
-    "steer": "added the direction of {directions}, at {strength:g} times the clean prompt's mean norm",
-    "patch": "replaced the state by that of the prompt {donor}",
-}
-_NORMS = {
-    "applied": "the norm that {of} applies on the same tokens",
-    "own": "the norm that {of} would remove from the control's own state",
-    "layer_mean": "the mean norm of {of} at that layer",
-}
+_CONDITION: TypeAdapter[Condition] = TypeAdapter(Condition)
 
 
 def methods(record: JobRecord) -> str:
@@ -116,14 +104,7 @@ def _experiment(record: JobRecord) -> Iterator[str]:
 
 
 def _edit(edit: Mapping[str, Any], name: str, record: JobRecord, in_a_list: bool) -> str:
-    fields = {key: _plain(value) if isinstance(value, list) else value for key, value in edit.items()}
-    fields["directions"] = fields.get("words") or fields.get("vectors")
-    fields["norm"] = _NORMS.get(edit.get("match", ""), "").format(**fields)
-    text = _EDITS[edit["edit"]].format(**fields)
-    if edit.get("guard"):
-        text += f", sparing the clean model's {edit['guard']} likeliest next tokens"
-    if edit.get("protect"):
-        text += f", holding the coordinates of {'those' if edit['protect'] == 'guard' else fields['protect']} still"
+    text = _CONDITION.validate_python(edit).sentence()
     if not (layers := edit.get("layers")) and layers != 0:
         return text
     resolved = {describe_layers(part.provenance["layers"].get(name, ())) for part in record.models}

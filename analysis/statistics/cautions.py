@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...schemas.edits import EDIT_SPECS
 from ...schemas.runtime.records import Estimate
 from ..design import WHOLE, Cell, Design
 from ..metrics.metric_grids import Floats
@@ -52,12 +53,12 @@ class Cautions:
         cells = [(form, name) for name in self._design.clean if (form, name) in self._design.cells.values()]
         return next((cell for cell in cells if cell in self._contrast.cells), cells[0] if cells else None)
 
-    def _pairs(self, edit: str) -> Iterator[tuple[Cell, Cell]]:
-        """Each control of this kind, with its treatment."""
+    def _pairs(self, of_words: bool) -> Iterator[tuple[Cell, Cell]]:
+        """Yield the controls that draw random words, or the others, each with its treatment."""
         cells = self._design.cells.values()
         for form in self._formats:
             for name, control in self._design.controls.items():
-                if control.edit == edit and (form, name) in cells and (form, control.of) in cells:
+                if EDIT_SPECS[control.edit].draws_words == of_words and {(form, name), (form, control.of)} <= {*cells}:
                     yield (form, name), (form, control.of)
 
     def _truncation(self) -> Iterator[str]:
@@ -82,7 +83,7 @@ class Cautions:
                     yield f"The baseline {name} is at the ceiling ({accuracy:.1%}), so a gain has little room to show."
 
     def _controls(self) -> Iterator[str]:
-        for control, treatment in (*self._pairs("matched_random"), *self._pairs("random_words")):
+        for control, treatment in (*self._pairs(of_words=False), *self._pairs(of_words=True)):
             if control not in self._contrast.cells:
                 continue
             ours, theirs = self._design.name(control), self._design.name(treatment)
@@ -101,7 +102,7 @@ class Cautions:
                 )
 
     def _random_words(self) -> Iterator[str]:
-        for control, treatment in self._pairs("random_words"):
+        for control, treatment in self._pairs(of_words=True):
             metrics = dict.fromkeys(metric for cell, metric in self._contrast.operands if cell in (control, treatment))
             ours, theirs = self._design.name(control), self._design.name(treatment)
             if not (clean := self._clean(control[0])):

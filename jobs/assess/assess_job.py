@@ -270,15 +270,15 @@ class AssessJob(Job[AssessSpec, AssessRun]):
         with about("tasks" if spec.tasks else "items"):
             self._tasks = read_tasks(spec.chosen_tasks) if "recall" in spec.measures else {}
         super().__init__(spec, store, gpu, known)
-        self.items = list(self.parts[0].items)
+        self.items = list(self.model_runs[0].items)
 
-    def _plan_part(self, checkpoint: Checkpoint) -> AssessRun:
+    def _plan_model_run(self, checkpoint: Checkpoint) -> AssessRun:
         return AssessRun(self.spec, self.store, self._tasks, checkpoint, self._fits)
 
     def finish(self, record: JobRecord) -> None:
         """A model with a trial set aside gets no results: a mean of what happened to work would pass for the whole."""
-        results = {part.label: part.results() for part in self.parts if not part.record.set_aside}
-        gone = {each.model for each in record.models} - {part.label for part in self.parts}
+        results = {part.label: part.results() for part in self.model_runs if not part.record.set_aside}
+        gone = {each.model for each in record.models} - {part.label for part in self.model_runs}
         for index, table in enumerate(("assessments", "ranks")):
             kept = {label: self.store.read(table, record.job, label) for label in gone}
             self.store.replace(table, record.job, kept | {label: own[index] for label, own in results.items()})

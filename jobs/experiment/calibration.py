@@ -4,22 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ...schemas.edits.edit import MatchedRandom
+from ...schemas.edits.interface.edit import Edit
 from ...schemas.runtime.trials import Generation, Trial, Unit
-from ...schemas.spec.conditions import MatchedRandomSpec as Written
-from ...schemas.spec.conditions import parts_of
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
 from .plan.item_resolver import calibration_name
 
 _ITEMS = 16
 
 
-def controls_of(spec: ExperimentSpec, trial: Trial) -> Iterator[tuple[str, MatchedRandom]]:
-    """The trial's edits that match a mean, each with the name of its treatment."""
-    parts = parts_of(spec.conditions[trial.key.condition])
+def controls_of(spec: ExperimentSpec, trial: Trial) -> Iterator[tuple[str, Edit]]:
+    """Yield the trial's edits that match a mean norm, each with the name of its treatment."""
+    parts = spec.conditions[trial.key.condition].parts
     for written, edit in zip(parts, trial.edit.parts if trial.edit else (), strict=True):
-        if isinstance(written, Written) and isinstance(edit, MatchedRandom) and edit.match == "layer_mean":
-            yield written.of, edit
+        if written.treatment and edit.needs.mean_norms:
+            yield written.treatment, edit
 
 
 class Calibration:
@@ -32,9 +30,10 @@ class Calibration:
         for trial in trials:
             for treatment, edit in controls_of(spec, trial):
                 name = calibration_name(trial.key.format, treatment, trial.key.window_start)
-                if not edit.sizes and len(self._samples[name]) < _ITEMS:
+                treated, sizes = edit.needs.mean_norms or (None, ())
+                if not sizes and len(self._samples[name]) < _ITEMS:
                     key = trial.key._replace(condition=treatment, seed=0)
-                    self._samples[name].setdefault(trial.item, replace(trial, key=key, edit=edit.of, record_edits=True))
+                    self._samples[name].setdefault(trial.item, replace(trial, key=key, edit=treated, record_edits=True))
 
     @property
     def units(self) -> list[Unit]:

@@ -8,7 +8,7 @@ from typing import Any
 from ...analysis.design import ControlPair, Design, DesignItem, Family, ModelTrials
 from ...analysis.results import check, plan_tests
 from ...schemas.runtime.records import JobRecord
-from ...schemas.spec.conditions import MatchedRandomSpec, RandomWordsSpec, seeds_of, sweep_of
+from ...schemas.spec.conditions import seeds_of, sweep_of
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
 from ...storage.store import Store
 from ..job import Job
@@ -33,7 +33,9 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         """`earlier` has the jobs before it in the spec file, and `confirmatory` counts such contrasts in all."""
         self._gpu, self._earlier, self._confirmatory = gpu, earlier, confirmatory
         super().__init__(spec, store, gpu, known)
-        planned = [ModelTrials(part.label, part.checkpoint.depth, keys) for part in self.parts if (keys := part.keys)]
+        planned = [
+            ModelTrials(part.label, part.checkpoint.depth, keys) for part in self.model_runs if (keys := part.keys)
+        ]
         self.tests, self.untested = plan_tests(self._design, planned)
 
     def join_family(self, family: Family) -> None:
@@ -46,9 +48,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         readouts = list(filter(None, map(spec.readout_of, spec.formats)))
         concepts = list(dict.fromkeys(name for each in readouts for name in each.track))
         sides = {"readouts": readouts, "ranks": concepts, "edits": spec.record}
-        controls = {
-            name: each for name, each in conditions.items() if isinstance(each, MatchedRandomSpec | RandomWordsSpec)
-        }
+        controls = {name: each for name, each in conditions.items() if each.control_seeds}
         return Design(
             table=spec.table,
             cells=spec.cells,
@@ -58,7 +58,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
             clean=[name for name, each in conditions.items() if not each.edit],
             seeds={name: seeds for name, each in conditions.items() if (seeds := seeds_of(each))},
             sweeps=[name for name in conditions if sweep_of(name, conditions)],
-            controls={name: ControlPair(each.edit, each.of) for name, each in controls.items()},
+            controls={name: ControlPair(str(each.edit), str(each.treatment)) for name, each in controls.items()},
             filtered_on=[spec.cell(rule.cell) for rule in spec.filters.values() if rule.cell],
             graded=isinstance(spec, GenerateSpec) and spec.grade is not None,
             grade_at={name: form.grade_at for name, form in spec.formats.items()},
@@ -76,7 +76,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
             if self.spec.contrasts[name].confirmatory
         }
 
-    def _plan_part(self, checkpoint: Checkpoint) -> ExperimentRun:
+    def _plan_model_run(self, checkpoint: Checkpoint) -> ExperimentRun:
         spec, items = self.spec, self.items
         return ExperimentRun(spec, self.store, items, checkpoint, self._earlier, self._on_one_engine, self._gpu)
 
@@ -90,7 +90,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         for part in record.models:
             if part.trials_kept:  # Their items are read from this file once the job is held.
                 self.store.check_files("items", record.job, part.model)
-        if count := sum(part.outdated_grades for part in self.parts):
+        if count := sum(part.outdated_grades for part in self.model_runs):
             record.warnings.append(
                 f"{count:,} stored trials were graded by an earlier version of the graders. Submitting regrades them."
             )
@@ -98,10 +98,10 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
 
     def save_items(self, record: JobRecord) -> None:
         super().save_items(record)
-        self.store.replace("trials", record.job, {part.label: part.counted_trials() for part in self.parts})
+        self.store.replace("trials", record.job, {part.label: part.counted_trials() for part in self.model_runs})
 
     def update_grades(self, record: JobRecord) -> str | None:
-        if not any(part.outdated_grades for part in self.parts):
+        if not any(part.outdated_grades for part in self.model_runs):
             return None
         trials, changed = regrade_stored_text(self.store, record)
         return (
@@ -112,10 +112,10 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
     def finish(self, record: JobRecord) -> None:
         runs = [
             ModelTrials(part.label, part.checkpoint.depth, keys, part.record.engines, part.record.agreement)
-            for part in self.parts
+            for part in self.model_runs
             if (keys := part.keys)
         ]
-        empty = [f"On {part.label}, {part.emptiness}." for part in self.parts if part.emptiness]
+        empty = [f"On {part.label}, {part.emptiness}." for part in self.model_runs if part.emptiness]
         if runs:
             conclude(self.store, record, self._design, runs)
             record.warnings += empty

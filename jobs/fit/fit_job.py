@@ -199,11 +199,11 @@ class FitRun(ModelRun[FitSpec]):
 
 
 class FitJob(Job[FitSpec, FitRun]):
-    def _plan_part(self, checkpoint: Checkpoint) -> FitRun:
+    def _plan_model_run(self, checkpoint: Checkpoint) -> FitRun:
         return FitRun(self.spec, self.store, self.items, checkpoint)
 
     def finish(self, record: JobRecord) -> None:
-        for part in self.parts:
+        for part in self.model_runs:
             if not part.record.set_aside:  # A lens that lacks a passage would change under its users on resumption.
                 part.write_lens()
         if self.spec.tolerance:

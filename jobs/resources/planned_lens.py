@@ -72,7 +72,7 @@ class PlannedLens:
         """Of a fit with several models, take the one with this model's label, or else its id."""
         finished = {each.job: each for each in self._store.records() if each.kind == "fit" and each.state == "done"}
         if job in fits:
-            ids = {part.label: part.checkpoint.spec.id for part in fits[job].parts}
+            ids = {part.label: part.checkpoint.spec.id for part in fits[job].model_runs}
         elif job in finished:
             ids = {part.model: part.provenance["model_id"] for part in finished[job].models if part.lens}
         else:
@@ -87,7 +87,7 @@ class PlannedLens:
                 f"{quote(self.spec.source)} has lenses for {quote(labels)}. Give this model one of those labels."
             )
         self._stored = job, lens_file(labels[0])
-        self._fit = next(part for part in fits[job].parts if part.label == labels[0]) if job in fits else None
+        self._fit = next(part for part in fits[job].model_runs if part.label == labels[0]) if job in fits else None
 
     @cached_property
     def _fetched(self) -> Path:

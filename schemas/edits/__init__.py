@@ -1,1 +1,27 @@
-"""The edits."""
+"""The edits. Each file holds all of one: its spec, its needs, its mathematics, and its sentence for a paper's methods.
+
+No code outside this folder knows one edit from another. `docs/extending.md` shows how to add one.
+"""
+
+from .ablate import AblateSpec
+from .ablate_top import AblateTopSpec
+from .component import ComponentSpec
+from .interface.edit_spec import EditSpec
+from .matched_random import MatchedRandomSpec
+from .patch import PatchSpec
+from .random_words import RandomWordsSpec
+from .redirect import RedirectSpec
+from .steer import SteerSpec
+from .swap import SwapSpec
+
+EDIT_SPECS: dict[str, type[EditSpec]] = {
+    "ablate_top": AblateTopSpec,
+    "ablate": AblateSpec,
+    "swap": SwapSpec,
+    "component": ComponentSpec,
+    "redirect": RedirectSpec,
+    "matched_random": MatchedRandomSpec,
+    "random_words": RandomWordsSpec,
+    "steer": SteerSpec,
+    "patch": PatchSpec,
+}

@@ -202,7 +202,7 @@ class JobRecord(BaseModel):
             return stored | {"result_warnings": [*stored.get("result_warnings", ()), warning]}
         return stored
 
-    def part(self, label: str) -> ModelRecord | None:
+    def for_model(self, label: str) -> ModelRecord | None:
         return next((each for each in self.models if each.model == label), None)
 
     @computed_field  # type: ignore[prop-decorator]

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from ..edits.edit import Edit
+from ..edits.interface.edit import Edit
 from .recordings import Readout, Recordings
 
 EngineName = Literal["hooked", "vllm"]

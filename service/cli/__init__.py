@@ -64,7 +64,6 @@ def submit(
 ) -> None:
     """Run a spec, or what is left of it."""
     from .. import api, terminal
-    from ..driver import progress
     from . import summary
 
     def again(*words: str) -> str:
@@ -82,7 +81,7 @@ def submit(
             terminal.show_json([summary.record_json(record)])
         else:
             terminal.show(f"{record.job}: started, {record.trials_done}/{record.trials} trials stored")
-            progress.say(f"Follow it with:\n  {again('logs', '-f', record.job)}")
+            terminal.say(f"Follow it with:\n  {again('logs', '-f', record.job)}")
     elif as_json:
         ended: dict[str, Any] = {}
         try:
@@ -93,7 +92,7 @@ def submit(
     elif (records := api.submit(spec, store, on_done=summary.show_record, **options))[-1].cells:
         address = f" --address {shlex.quote(options['address'])}" if options["address"] is not None else ""
         query = summary.example_query(terminal.program(), records[-1], store)
-        progress.say(f"Try:\n  {query}{address}\n  {again('report', records[-1].job)}")
+        terminal.say(f"Try:\n  {query}{address}\n  {again('report', records[-1].job)}")
 
 
 @main.command()

@@ -33,11 +33,10 @@ def report_command(
 def regrade_command(job: str, spec: str | None, store: str | None, as_json: bool) -> None:
     """Grade a job's stored text again, without a model."""
     from .. import api, terminal
-    from ..driver import progress
     from . import summary
 
     result = api.regrade(job, store, spec)
-    progress.say(f"{job}: graded {result.trials:,} trials again, and {result.changed:,} changed.")
+    terminal.say(f"{job}: graded {result.trials:,} trials again, and {result.changed:,} changed.")
     if as_json:
         terminal.show_json(summary.record_json(result.record))
     else:

@@ -21,7 +21,6 @@ def up(
     """Start a standing cluster, or join one, and print its address."""
     from .. import terminal
     from ..cluster import jobs_api_client, standing
-    from ..driver import progress
 
     if join is None:
         started, nodes = standing.up(listen, _PORT if port is None else port, cores, not one_node)
@@ -36,9 +35,9 @@ def up(
         return
     click.echo(started.address)
     places = [f"cards {node['environment']['CUDA_VISIBLE_DEVICES']}" if node["cards"] else "the CPU" for node in nodes]
-    progress.say(f"{'Up' if started.head else 'Joined'}, with a node on {' and one on '.join(places)}.")
+    terminal.say(f"{'Up' if started.head else 'Joined'}, with a node on {' and one on '.join(places)}.")
     if started.head:
-        progress.say(
+        terminal.say(
             f"Submit with:  {terminal.program()} submit SPEC --address {started.address}\n"
             f"Other machines need the token in {jobs_api_client.token_source()}"
             + ("." if listen else ", and an SSH tunnel, as only loopback is open.")
@@ -51,13 +50,12 @@ def down(as_json: bool) -> None:
     """End what `jsvc up` started on this machine. On a head, that stops its jobs."""
     from .. import terminal
     from ..cluster import standing
-    from ..driver import progress
 
     ended = standing.down()
     for each in ended:
-        progress.say(f"The cluster at {each.address} is down." if each.head else f"Left {each.address}.")
+        terminal.say(f"The cluster at {each.address} is down." if each.head else f"Left {each.address}.")
     if not ended:
-        progress.say("Nothing was up on this machine.")
+        terminal.say("Nothing was up on this machine.")
     if as_json:
         terminal.show_json([{"address": each.address, "head": each.head} for each in ended])
 
@@ -90,9 +88,8 @@ def _run_and_show(as_json: bool) -> bool:
     from ..doctor.bug_report import anonymous, format_block, passed
     from ..doctor.checks import Finding, examine_machine
     from ..doctor.engine_paths import try_paths
-    from ..driver import progress
 
-    rows = anonymous([*examine_machine(), *try_paths(progress.say)])
+    rows = anonymous([*examine_machine(), *try_paths(terminal.say)])
     if as_json:
         terminal.show_json([dict(zip(Finding._fields, row, strict=True)) for row in rows])
     else:

@@ -26,10 +26,9 @@ def list_jobs(store: str | None, address: str | None, as_json: bool) -> None:
     elif records:
         summary.show_records(records)
     else:
-        from ..driver import progress
         from ..remote import head_calls
 
-        progress.say(f"There are no jobs in {head_calls.store_on_head(store)}.")
+        terminal.say(f"There are no jobs in {head_calls.store_on_head(store)}.")
 
 
 @click.command()
@@ -73,11 +72,10 @@ def logs(job: str, follow: bool, store: str | None, address: str | None, as_json
 def stop(job: str, store: str | None, address: str | None, as_json: bool) -> None:
     """Stop a job, and keep what it has committed."""
     from .. import terminal
-    from ..driver import progress
     from ..operations import watching
 
     stopped = watching.stop(job, store, address=address)
-    progress.say(f"{job}: stopped. Submit its spec again to resume." if stopped else f"{job} is not running.")
+    terminal.say(f"{job}: stopped. Submit its spec again to resume." if stopped else f"{job} is not running.")
     if as_json:
         terminal.show_json({"job": job, "stopped": stopped})
 
@@ -91,14 +89,13 @@ def stop(job: str, store: str | None, address: str | None, as_json: bool) -> Non
 def delete(job: str, yes: bool, store: str | None, address: str | None, as_json: bool) -> None:
     """Remove a job and all its results."""
     from .. import terminal
-    from ..driver import progress
     from ..operations import watching
 
     if sys.stdin.isatty() and not yes:
         record = watching.status(job, store, address=address)
         click.confirm(f"Delete {record.job} and its {record.trials_done} trials?", abort=True, err=True)
     watching.delete(job, store, address=address)
-    progress.say(f"{job}: deleted.")
+    terminal.say(f"{job}: deleted.")
     if as_json:
         terminal.show_json({"job": job, "deleted": True})
 

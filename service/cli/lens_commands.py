@@ -32,7 +32,6 @@ def list_lenses(model: str | None, as_json: bool) -> None:
     """List the published lenses: all, or those that MODEL or a part of its id finds."""
     from ...lens.files.published import PUBLISHED, lenses_for
     from .. import terminal
-    from ..driver import progress
 
     found = lenses_for(model or "") or [each for each in PUBLISHED if (model or "").lower() in each.model.lower()]
     if as_json:
@@ -42,9 +41,9 @@ def list_lenses(model: str | None, as_json: bool) -> None:
             [each.model, each.method, each.prompts or "", each.target or "", each.by, each.source] for each in found
         ]
         terminal.show_table(["fitted on", "method", "prompts", "target", "by", "source"], rows)
-        progress.say("The paths come from their makers' and users' code. None has been opened with jsvc.")
+        terminal.say("The paths come from their makers' and users' code. None has been opened with jsvc.")
     else:
-        progress.say(f"No published lens is known for {quote(model)}. Fit one with `kind: fit`.")
+        terminal.say(f"No published lens is known for {quote(model)}. Fit one with `kind: fit`.")
 
 
 @lens.command()
@@ -103,7 +102,6 @@ def convert(
     from ...lens.files.lens_file import write_lens
     from ...storage.atomic import atomically
     from .. import terminal
-    from ..driver import progress
 
     check_output(output)
     if output.exists() and not force:
@@ -122,7 +120,7 @@ def convert(
     except OSError as error:
         raise RunError(f"{error}.") from None
     for warning in _warnings(file):
-        progress.say(f"Warning: {warning}")
+        terminal.say(f"Warning: {warning}")
     if as_json:
         terminal.show_json({"path": output, "layout": _LAYOUTS[output.suffix]})
     else:

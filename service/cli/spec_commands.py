@@ -28,7 +28,6 @@ def _examples() -> dict[str, list[Path]]:
 def init(example: str, listing: bool, as_json: bool) -> None:
     """Write a commented starter spec here, or a copy of an example."""
     from .. import terminal
-    from ..driver import progress
 
     examples = _examples()
     if listing:
@@ -50,7 +49,7 @@ def init(example: str, listing: bool, as_json: bool) -> None:
         return
     click.echo("\n".join(written))
     if len(specs := [name for name in written if name.endswith(".yaml")]) == 1:
-        progress.say(f"Read it, and then run:  {terminal.program()} submit {specs[0]}")
+        terminal.say(f"Read it, and then run:  {terminal.program()} submit {specs[0]}")
 
 
 @click.command()

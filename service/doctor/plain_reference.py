@@ -14,7 +14,10 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM
 
 from ...lens.noise import unit_noise
-from ...schemas.edits.edit import Ablate, AblateTop, Edit, MatchedRandom
+from ...schemas.edits.ablate import Ablate
+from ...schemas.edits.ablate_top import AblateTop
+from ...schemas.edits.interface.edit import Edit
+from ...schemas.edits.matched_random import MatchedRandom
 from ...schemas.errors import RunError
 from ...schemas.runtime.trials import Generation, Trial
 from .tiny_model import TinyModel

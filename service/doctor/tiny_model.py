@@ -8,7 +8,10 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from ...schemas.edits.edit import Ablate, AblateTop, Edit, MatchedRandom
+from ...schemas.edits.ablate import Ablate
+from ...schemas.edits.ablate_top import AblateTop
+from ...schemas.edits.interface.edit import Edit
+from ...schemas.edits.matched_random import MatchedRandom
 from ...schemas.runtime.trials import Decoding, Key, ModelSource, Trial
 
 # Fused attention kernels, and vLLM's, take only some head sizes. A pair of ranks must divide the counts of heads.
@@ -51,7 +54,7 @@ def make_tiny_model(folder: Path, dtype: str) -> TinyModel:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({character: token for token, character in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.adapter = decoders.ByteLevel()
+    tokenizer.decoder = decoders.ByteLevel()
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
 
     lens = torch.eye(_WIDTH) + torch.randn(_LAYERS, _WIDTH, _WIDTH, generator=generator) * _WIDTH**-0.5

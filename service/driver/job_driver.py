@@ -65,7 +65,7 @@ def _run_job(job: Job[Any, Any], start_cluster: StartCluster, on_start: Listener
                 job_log.say(f"{record.trials_done} of {record.trials} trials are already stored")
             if on_start:
                 on_start(record)
-            for part in job.parts:
+            for part in job.model_runs:
                 dropped = part.dropped
                 for stage in part.stages():
                     store.save_record(record)  # The stage's rows may depend on what the last one found.

@@ -33,7 +33,7 @@ def preflight(job: Job[Any, Any], nodes: Sequence[Node]) -> dict[str, Any]:
     patience_seconds()
     with about(f"job {job.spec.name!r}"):
         record = job.reconcile_with_store()
-        stages = [_stage(part, engine, n, nodes) for part in job.parts for engine, n in part.pending().items()]
+        stages = [_stage(part, engine, n, nodes) for part in job.model_runs for engine, n in part.pending().items()]
     counts = {"trials": record.trials, "trials_done": record.trials_done}
     return {"job": record.job, "kind": record.kind, **counts, "stages": stages, "warnings": record.warnings}
 
@@ -66,7 +66,7 @@ def prepare(jobs: Sequence[Job[Any, Any]], nodes: Sequence[Node]) -> None:
         if job.store.is_held(job.spec.name):
             raise already_running(job.spec.name)
         preflight(job, nodes)
-    for part in (part for job in jobs for part in job.parts if part.pending()):
+    for part in (part for job in jobs for part in job.model_runs if part.pending()):
         if part.checkpoint.local or any(_runs_here(part, engine, nodes) for engine in part.pending()):
             part.checkpoint.fetch()
 

@@ -52,7 +52,7 @@ def estimate(plan: Plan, nodes: Sequence[Node], count: int) -> list[dict[str, An
     unspent: dict[str, float] = {}  # By model: start-up that the pilot paid in a job which has nothing left to run.
     for job, record in zip(jobs, records, strict=True):
         seconds = 0.0
-        for part, tried, timed in zip(job.parts, small.jobs[record.job].parts, record.models, strict=True):
+        for part, tried, timed in zip(job.model_runs, small.jobs[record.job].model_runs, record.models, strict=True):
             startup = max(timed.startup_seconds, unspent.pop(part.checkpoint.spec.id, 0.0))
             if own := [stage for stage in stages[record.job] if stage["model"] == part.label]:
                 shares = sum(stage["trials"] / max(stage["replicas"], 1) for stage in own)

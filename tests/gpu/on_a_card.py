@@ -10,7 +10,8 @@ import plain_script
 import torch
 from shapes import DEVICE, SHAPES, engine_of, random_model
 
-from jsvc.schemas.edits.edit import AblateTop, MatchedRandom
+from jsvc.schemas.edits.ablate_top import AblateTop
+from jsvc.schemas.edits.matched_random import MatchedRandom
 from jsvc.schemas.runtime.trials import Decoding, Key, Trial
 
 NARROW = bool(os.environ.get("JSVC_NARROW"))

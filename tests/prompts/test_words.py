@@ -14,7 +14,7 @@ from jsvc.schemas.spec.format_spec import FormatSpec
 def tokenizer():
     core = Tokenizer(models.BPE())
     splitters = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
-    core.pre_tokenizer, core.adapter = pre_tokenizers.Sequence(splitters), decoders.ByteLevel()
+    core.pre_tokenizer, core.decoder = pre_tokenizers.Sequence(splitters), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
     core.train_from_iterator(["It is Paris or twenty", "six or six", "Paris"], trainer)
     core.add_special_tokens(["<|end|>"])

@@ -5,7 +5,15 @@ import random
 import tiny
 import torch
 
-from jsvc.schemas.edits.edit import Ablate, AblateTop, Component, MatchedRandom, Patch, Redirect, Several, Steer, Swap
+from jsvc.schemas.edits.ablate import Ablate
+from jsvc.schemas.edits.ablate_top import AblateTop
+from jsvc.schemas.edits.component import Component
+from jsvc.schemas.edits.interface.edit import Several
+from jsvc.schemas.edits.matched_random import MatchedRandom
+from jsvc.schemas.edits.patch import Patch
+from jsvc.schemas.edits.redirect import Redirect
+from jsvc.schemas.edits.steer import Steer
+from jsvc.schemas.edits.swap import Swap
 from jsvc.schemas.runtime.hardware import Placement, Site
 from jsvc.schemas.runtime.trials import Decoding, GenerateSetup, Key, ModelSource, Trial
 from jsvc.workers.engine import start_engine

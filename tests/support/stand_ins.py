@@ -32,7 +32,7 @@ def _tokenizer():
     sets = ("two_hop", "two_hop_small", "puns", "riddles", "senses")
     values = (value for name in sets for item in read_items(ItemsSpec(bundled=name)) for value in item.fields.values())
     core = Tokenizer(models.BPE())
-    core.pre_tokenizer, core.adapter = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=8000,
         special_tokens=["<|bos|>", "<|end|>", "<|turn|>"],

@@ -110,7 +110,7 @@ def tokenizer(template=TEMPLATE):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     core = Tokenizer(models.BPE({character: index for index, character in enumerate(alphabet)}, []))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    core.adapter = decoders.ByteLevel()
+    core.decoder = decoders.ByteLevel()
     core.add_special_tokens(["<|bos|>", "<|end|>", "<|turn|>"])
     core.add_tokens(["<think>", "</think>"])
     core.post_processor = processors.TemplateProcessing(single="<|bos|> $A", special_tokens=[("<|bos|>", 256)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from ...schemas.edits.edit import Edit, Swap
+from ...schemas.edits.interface.edit import Edit
 from ...schemas.fields.places import next_switch, switching_tokens
 
 Acts = list[tuple[tuple[int, ...], tuple[int, ...]]]
@@ -14,11 +14,11 @@ Acts = list[tuple[tuple[int, ...], tuple[int, ...]]]
 class EditedRun:
     def __init__(self, edit: Edit) -> None:
         self.edit, self.guard = edit, edit.guard_size
-        clamped = {layer for each in edit.evaluated() if isinstance(each, Swap) for layer in each.layers}
-        self.clean_layers = frozenset({edit.layers[0], *clamped})
-        """Whose clean states it needs: where it branches off, and where swaps take their targets."""
+        self.clean_layers = frozenset({edit.layers[0], *edit.clean_layers})
+        """Whose clean states it needs: where it branches off, and where its edits read them."""
+        self.can_be_captured = all(single.can_be_captured for single in edit.evaluated())
         turn = _turn_of(edit)
-        self.parts = [EditPart(part, (turn, order, part.recipe)) for order, part in enumerate(edit.parts)]
+        self.parts = [EditPart(part, (turn, order, part.batch_key)) for order, part in enumerate(edit.parts)]
 
 
 class EditPart:
@@ -27,7 +27,7 @@ class EditPart:
     def __init__(self, edit: Edit, kind: tuple[int, int, Hashable]) -> None:
         self.edit, self.followed = edit, edit.followed
         self.kind = kind
-        """Its run's turn, its place in the run, and its recipe. Parts of one kind are applied together."""
+        """Its run's turn, its place in the run, and its batch key. Parts of one kind are applied together."""
         self.acts: Acts = []
         self._places = edit.places
         self.switching_tokens = frozenset().union(*map(switching_tokens, self._places))

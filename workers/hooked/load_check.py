@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from ...lens.lens import Lens
-from ...schemas.edits.edit import AblateTop, Edit, MatchedRandom
+from ...schemas.edits.ablate_top import AblateTop
+from ...schemas.edits.interface.edit import Edit
+from ...schemas.edits.matched_random import MatchedRandom
 from ...schemas.errors import InputError, first_line, quote
 from ...schemas.runtime.trials import Decoding, Key, Trial
 from ..model.model_adapter import ModelAdapter, unsupported

@@ -9,12 +9,9 @@ from __future__ import annotations
 import os
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...lens.lens import Lens
-from ...schemas.edits.edit import Derived, Edit, Patch, Several, Steer
-from ...schemas.fields.places import spans_of, steps_in
 from ...schemas.runtime.trials import Trial
 from ..model.model_adapter import ModelAdapter
 from .cache.slot_cache import Entries, Slot, SlotCache
@@ -58,10 +55,10 @@ class Prefixes:
     def _key(self, group: list[ActiveTrial]) -> tuple[tuple[int, ...], Hashable] | None:
         ids, needs = self._common[group[0].trial.key.format], merge_needs(group)
         recorded = any(active.trial.recorded for active in group)
-        of_whole_prompts = any(isinstance(each, Steer | Patch) for edit in needs if edit for each in edit.evaluated())
+        of_whole_prompts = any(single.needs.prompt for edit in needs if edit for single in edit.evaluated())
         if len(ids) < _SHORTEST or recorded or of_whole_prompts or not needs[None].cached:
             return None
-        return ids, tuple((edit and _within(edit, ids), blocks) for edit, blocks in needs.items())
+        return ids, tuple((edit and edit.within(ids), blocks) for edit, blocks in needs.items())
 
     def _read(self, group: list[ActiveTrial], ids: tuple[int, ...], step_tokens: int) -> Prefix | None:
         """None if something in it is not finite, which each trial will then find and report."""
@@ -82,15 +79,6 @@ class Prefixes:
                 prefix.share_sums[n] += outcome.share_sum
                 prefix.edits_applied[n] += outcome.edits_applied
         return prefix
-
-
-def _within(edit: Any, ids: Sequence[int]) -> Edit:
-    """With only the positions that lie among these tokens."""
-    if isinstance(edit, Several):
-        return Several(tuple(_within(part, ids) for part in edit.edits))
-    if isinstance(edit, Derived):
-        return replace(edit, of=_within(edit.of, ids))
-    return replace(edit, positions=spans_of(steps_in(edit.positions, ids, 0, len(ids))))
 
 
 def start_after(prefix: Prefix, stream: Stream) -> None:

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from ...lens.edit_maths import parallel
 from ...lens.lens import Lens
-from ...schemas.edits.edit import Edit, Patch, Redirect, Steer, Swap
-from ...schemas.fields.places import positions_of
+from ...lens.projection import parallel
+from ...schemas.edits.interface.edit import Edit
 from ..model.model_adapter import ModelAdapter
 from .cache.slot_cache import Entries, LayerRange, SlotCache
 from .forward.forward_pass import ForwardPass, Row
@@ -29,32 +28,25 @@ class Preparation:
 
     def objection(self, edit: Edit | None) -> str | None:
         """Why the edit can't be made."""
-        for each in edit.evaluated() if edit else ():
-            if isinstance(each, Swap | Redirect):
-                for layer in each.layers:
-                    if self._is_parallel(each.pair, layer):
-                        return f"the directions of source and target are parallel at layer {layer}"
+        for single in edit.evaluated() if edit else ():
+            for layer in single.layers if (pair := single.needs.independent_pair) else ():
+                if self._is_parallel(pair, layer):
+                    return f"the directions of source and target are parallel at layer {layer}"
         return None
 
     def _measure(self, pair: tuple[int, int], layer: int) -> bool:
         return bool(parallel(self._lens.directions(layer, torch.tensor([pair], device=self._adapter.device))))
 
     def given(self, edits: Iterable[Edit | None], step_tokens: int) -> Given:
-        """A steer's mean norm, and a patch's states."""
-        by_prompt: dict[tuple[int, ...], set[Steer | Patch]] = {}
-        for each in (each for edit in filter(None, edits) for each in edit.evaluated()):
-            if isinstance(each, Steer | Patch):
-                by_prompt.setdefault(each.prompt if isinstance(each, Steer) else each.donor, set()).add(each)
+        """Read the whole prompts that these edits need, and return what each keeps of them."""
+        by_prompt: dict[tuple[int, ...], set[Edit]] = {}
+        for single in (single for edit in filter(None, edits) for single in edit.evaluated()):
+            if prompt := single.needs.prompt:
+                by_prompt.setdefault(prompt, set()).add(single)
         given: dict[Edit, dict[int, Tensor]] = {}
-        for ids, own in by_prompt.items():
-            states = self._clean_states(ids, {layer for each in own for layer in each.layers}, step_tokens)
-            for each in own:
-                given[each] = {
-                    layer: states[layer][1:].norm(dim=1).mean()
-                    if isinstance(each, Steer)
-                    else states[layer][positions_of(each.donor_positions)]
-                    for layer in each.layers
-                }
+        for prompt, readers in by_prompt.items():
+            states = self._clean_states(prompt, {layer for edit in readers for layer in edit.layers}, step_tokens)
+            given |= {edit: {layer: edit.keep(states[layer]) for layer in edit.layers} for edit in readers}
         return given
 
     def _clean_states(self, ids: Sequence[int], layers: Collection[int], most: int) -> dict[int, Float[Tensor, "n d"]]:

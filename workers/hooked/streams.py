@@ -14,13 +14,13 @@ from functools import cached_property
 
 from torch import Tensor
 
-from ...schemas.edits.edit import Edit, Swap
+from ...schemas.edits.interface.edit import Edit
 from ...schemas.runtime.recordings import Recordings
 from ...schemas.runtime.trials import Trial
 from .cache.slot_cache import LayerRange, Slot, SlotCache
 from .edited_run import EditedRun
 
-Needs = dict[Edit | None, LayerRange]
+RunLayers = dict[Edit | None, LayerRange]
 """The runs over a stream's tokens (None is the clean model), and the blocks that each must compute."""
 
 Given = Mapping[Edit, Mapping[int, Tensor]]
@@ -30,7 +30,7 @@ Grow = Callable[[Mapping[LayerRange, int], int], bool]
 """It makes room for this many more runs of this length, if it can."""
 
 
-def needs_of(trial: Trial, depth: int, cached: bool) -> Needs:
+def needs_of(trial: Trial, depth: int, cached: bool) -> RunLayers:
     edit, readout, top = trial.edit, trial.readout, depth - 1
     last = top
     if readout and not trial.decoding.max_new_tokens and not trial.candidates:
@@ -39,12 +39,11 @@ def needs_of(trial: Trial, depth: int, cached: bool) -> Needs:
     if edit is None:
         return {None: LayerRange(-1, top if guarded else last, cached)}
     # Up to its first layer an edited run is the clean one. Above that, the clean run serves guards and clamps.
-    clamped = [each.layers[-1] for each in edit.evaluated() if isinstance(each, Swap)]
-    needs: Needs = {edit: LayerRange(edit.layers[0], last, cached)}
+    needs: RunLayers = {edit: LayerRange(edit.layers[0], last, cached)}
     for followed in filter(None, (each.followed for each in edit.evaluated())):
         needs[followed] = LayerRange(followed.layers[0], followed.layers[-1], cached)
     branches = [blocks.after for blocks in needs.values()]
-    return {None: LayerRange(-1, top if guarded else max(branches + clamped), cached), **needs}
+    return {None: LayerRange(-1, top if guarded else max([*branches, *edit.clean_layers]), cached), **needs}
 
 
 @dataclass(eq=False)
@@ -53,7 +52,7 @@ class ActiveTrial:
 
     unit: str
     trial: Trial
-    needs: Needs
+    needs: RunLayers
     token_ids: list[int] = field(default_factory=list)
     recordings: Recordings = field(default_factory=Recordings)
     share_sum: float = 0.0
@@ -77,8 +76,8 @@ class ActiveTrial:
         return self.trial.work if self.needs[None].cached else 0
 
 
-def merge_needs(trials: Iterable[ActiveTrial]) -> Needs:
-    merged: Needs = {}
+def merge_needs(trials: Iterable[ActiveTrial]) -> RunLayers:
+    merged: RunLayers = {}
     for active in trials:
         for edit, blocks in active.needs.items():
             merged[edit] = max(blocks, merged.get(edit, blocks))

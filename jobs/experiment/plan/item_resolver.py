@@ -8,13 +8,13 @@ from ....prompts.items import Item
 from ....prompts.regions import Regions
 from ....prompts.templates import render, render_words
 from ....prompts.tokenising import Prompter
+from ....schemas.edits.interface.edit_spec import EditSpec, PlacedSpec
 from ....schemas.errors import InputError, about
 from ....schemas.fields.layers import Sweep
 from ....schemas.fields.places import Chain, Places, Region, Spans
 from ....schemas.fields.positions import Positions
 from ....schemas.runtime.recordings import Readout
 from ....schemas.runtime.trials import digest
-from ....schemas.spec.conditions import Condition, PlacedSpec
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
 from ....schemas.spec.readout_spec import ReadoutSpec
 from .model_resources import ModelResources
@@ -53,7 +53,7 @@ class ItemResolver:
     ) -> None:
         self._job_seed, self._form, self._item, self._prompter = spec.seed, form, item, prompter
         self._resources, self._calibration = resources, calibration
-        self.conditions: Mapping[str, Condition] = spec.conditions
+        self.conditions: Mapping[str, EditSpec] = spec.conditions
         checkpoint = resources.checkpoint
         self.width, self.vocabulary = checkpoint.width, checkpoint.vocabulary
         self.seed, self.window = 0, -1

@@ -8,12 +8,12 @@ from typing import Any
 from ....prompts.items import Item
 from ....prompts.templates import render, render_words
 from ....prompts.words import Words
-from ....schemas.edits import edit
+from ....schemas.edits.interface.edit import Edit
+from ....schemas.edits.interface.edit_spec import PlacedSpec
 from ....schemas.errors import Unusable, about, quote
 from ....schemas.fields.layers import Layers, Sweep, resolve_layers, window_starts
 from ....schemas.runtime.recordings import Readout
 from ....schemas.runtime.trials import GenerateSetup
-from ....schemas.spec.conditions import DirectedSpec, PatchSpec, PlacedSpec
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
 from ....schemas.spec.model_spec import LensSpec
 from ....schemas.spec.readout_spec import ReadoutSpec
@@ -65,15 +65,10 @@ class ModelResources:
         return tuple(dict.fromkeys(found))
 
     def _available(self, asker: PlacedSpec | ReadoutSpec) -> tuple[Collection[int], str]:
-        if isinstance(asker, PatchSpec):
-            return range(self.checkpoint.depth), "the model"
-        if isinstance(asker, ReadoutSpec):
-            sources, by_lens = [each.vectors for each in asker.track.values() if each.vectors], asker.uses_lens
-        else:
-            sources = [asker.vectors] if isinstance(asker, DirectedSpec) and asker.vectors else []
-            by_lens = not sources or bool(getattr(asker, "protect", None))
-        holders = {"the lens": self.lens.layers} if by_lens else {}
-        holders |= {f"the probe {quote(source)}": self._probe(source).layers for source in sources}
+        sources = [each.vectors for each in asker.track.values()] if isinstance(asker, ReadoutSpec) else [asker.probe]
+        holders = {"the lens": self.lens.layers} if asker.uses_lens else {}
+        holders |= {f"the probe {quote(source)}": self._probe(source).layers for source in sources if source}
+        holders = holders or {"the model": range(self.checkpoint.depth)}
         return set.intersection(*map(set, holders.values())), " with ".join(holders)
 
     def layers(self, asker: PlacedSpec | ReadoutSpec) -> tuple[int, ...]:
@@ -86,7 +81,7 @@ class ModelResources:
                 self._layers[id(asker)] = tuple(resolve(asked, self.checkpoint.depth, *available))
         return self._layers[id(asker)]
 
-    def note(self, edit: edit.Edit | None, readout: Readout | None = None) -> None:
+    def note(self, edit: Edit | None, readout: Readout | None = None) -> None:
         """That a trial has these, so that the replicas get what they use."""
         layers, probes = _used_by(edit, readout)
         if not self._lens_layers.issuperset(layers):
@@ -100,7 +95,7 @@ class ModelResources:
         hashes = {str(layer): each for layer, each in self._hashes.items()}
         return {"lens": self.lens.provenance, "lens_hashes": hashes, "probe_hashes": self._probe_hashes}
 
-    def decisions(self, users: Iterable[tuple[edit.Edit | None, Readout | None]]) -> dict[str, Any]:
+    def decisions(self, users: Iterable[tuple[Edit | None, Readout | None]]) -> dict[str, Any]:
         """What the results of these depend on, by its place in the spec."""
         found: dict[str, Any] = {}
         for layers, probes in (_used_by(*each) for each in users):
@@ -122,13 +117,12 @@ class ModelResources:
         return setup, self.lens.matrices(self._hashes)
 
 
-def _used_by(edit: edit.Edit | None, readout: Readout | None) -> tuple[set[int], list[str]]:
+def _used_by(edit: Edit | None, readout: Readout | None) -> tuple[set[int], list[str]]:
     """The layers of the lens, and the probes."""
     layers = set(readout.layers if readout and (readout.top or readout.tracked) else ())
     probes = list(readout.vectors if readout else ())
-    for each in edit.evaluated() if edit else ():
-        probe = getattr(each, "vectors", None)
-        probes += [probe] if probe else []
-        if getattr(each, "protected", ()) or not (probe or isinstance(each, edit.Patch | edit.MatchedRandom)):
-            layers.update(each.layers)
+    for single in edit.evaluated() if edit else ():
+        needs = single.needs
+        layers.update(single.layers if needs.lens else ())
+        probes += [needs.probe] if needs.probe else []
     return layers, probes

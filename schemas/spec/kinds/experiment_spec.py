@@ -10,11 +10,7 @@ from ...fields.field_types import Name, SpecPath, Template, Text, shorthand
 from ..conditions import (
     CleanSpec,
     Condition,
-    DirectedSpec,
-    MatchedRandomSpec,
-    PatchSpec,
     check_condition,
-    parts_of,
     seeds_of,
     sweep_of,
 )
@@ -112,10 +108,8 @@ class ExperimentSpec(JobSpec):
 
     def _user_of_the_lens(self) -> str | None:
         for name, condition in self.conditions.items():
-            for part in parts_of(condition):
-                by_probe = isinstance(part, DirectedSpec) and part.vectors and not getattr(part, "protect", None)
-                if not by_probe and not isinstance(part, PatchSpec | MatchedRandomSpec):
-                    return f"conditions.{name}"
+            if any(part.uses_lens for part in condition.parts):
+                return f"conditions.{name}"
         readouts = filter(None, map(self.readout_of, self.formats))
         return "readout" if any(each.uses_lens for each in readouts) else None
 

@@ -45,11 +45,11 @@ def routed(tmp_path, model_folder, monkeypatch):
     """A job's one part, planned as on a card with vLLM installed."""
     monkeypatch.setattr("jsvc.jobs.experiment.routing.find_spec", lambda name: name)
 
-    def part(changes):
+    def for_model(changes):
         specs = read_specs(changed(study(tmp_path, model_folder("llama"), items=3), changes))
         (job,) = Plan(specs, Store(tmp_path / "results"), gpu=True).settled
         job.reconcile_with_store()
-        return job.parts[0]
+        return job.model_runs[0]
 
     return part
 

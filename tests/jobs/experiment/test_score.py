@@ -7,7 +7,9 @@ from experiments import ITEMS, token
 from plain import Plain
 from studies import jsvc, save, snapshot
 
-from jsvc.schemas.edits.edit import AblateTop, Component, Swap
+from jsvc.schemas.edits.ablate_top import AblateTop
+from jsvc.schemas.edits.component import Component
+from jsvc.schemas.edits.swap import Swap
 from jsvc.service import InputError, submit
 
 SWAP = {"edit": "swap", "source": "{middle}", "target": "{other}", "layers": "1-3"}

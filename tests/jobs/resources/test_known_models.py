@@ -14,7 +14,7 @@ def test_a_files_jobs_read_and_hash_their_model_once(tmp_path, model_folder, mon
     spec, hashed, file_digest = study(tmp_path, model_folder("llama")), [], hashlib.file_digest
     monkeypatch.setattr(hashlib, "file_digest", lambda file, name: hashed.append(file.name) or file_digest(file, name))
     specs = read_specs([spec, changed(spec, {"name": "b", "model.label": "other"})])
-    first, second = (job.parts[0].checkpoint for job in Plan(specs, Store(tmp_path / "results"), False).settled)
+    first, second = (job.model_runs[0].checkpoint for job in Plan(specs, Store(tmp_path / "results"), False).settled)
     assert (first.spec.label, second.spec.label) == ("tiny/llama", "other") and first.tokenizer is second.tokenizer
     assert second.revision == first.revision and len(hashed) == len(set(hashed)) > 0
 

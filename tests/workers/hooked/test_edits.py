@@ -9,7 +9,11 @@ import torch
 from engines import EVERYWHERE, MASKED, PROBES, ablation, engine_for, every_edit, prompt, readings_of, trial
 from plain import Plain
 
-from jsvc.schemas.edits.edit import Ablate, Component, Redirect, Several, Swap
+from jsvc.schemas.edits.ablate import Ablate
+from jsvc.schemas.edits.component import Component
+from jsvc.schemas.edits.interface.edit import Several
+from jsvc.schemas.edits.redirect import Redirect
+from jsvc.schemas.edits.swap import Swap
 from jsvc.schemas.fields.places import Chain, Region
 from jsvc.schemas.runtime.recordings import Readout
 

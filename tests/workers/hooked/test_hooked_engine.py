@@ -11,6 +11,8 @@ from engines import ablation, control, engine_for, prompt, trial
 from plain import Plain
 from transformers import GenerationConfig
 
+from jsvc.schemas.edits.ablate_top import AblateTop
+from jsvc.schemas.edits.interface.edit_context import Change
 from jsvc.schemas.errors import RunError
 from jsvc.schemas.runtime.trials import Sampling, Unit
 from jsvc.workers.hooked.step.editor import Editor
@@ -134,9 +136,7 @@ def test_edits_act_when_hidden_states_are_captured_and_blocks_return_tuples(mode
 
 
 def test_the_edit_share_is_measured_after_the_cast_to_bfloat16(model_folder, monkeypatch):
-    monkeypatch.setattr(
-        "jsvc.lens.edit_maths.ablate_top", lambda hidden, *_: (1e-4 * hidden, None)
-    )  # Below bfloat16's resolution.
+    monkeypatch.setattr(AblateTop, "change", lambda _, at: Change(1e-4 * at.hidden))  # Below bfloat16's resolution.
     edited = [trial(prompt(6), ablation())]
     exact, rounded = (engine_for(model_folder("llama"), dtype).generate(edited)[0] for dtype in ("float32", "bfloat16"))
     assert (exact.edit_share, rounded.edit_share) == (pytest.approx(1e-4, rel=0.01), 0)

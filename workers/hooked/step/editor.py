@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ....lens.lens import Lens
-from ....schemas.edits.edit import Edit
+from ....schemas.edits.interface.edit import Edit
 from ....schemas.runtime.recordings import Changes
 from ..forward.forward_pass import ForwardPass, Row
 from ..streams import Stream
@@ -77,8 +77,10 @@ class Editor:
         for turn in self._turns[layer].values():
             for group in turn:
                 before = live[group.tokens]
-                change, ids = group.change(self._around, layer, before)
-                live[group.tokens] = before + change
+                added, ids, shift = group.change(self._around, layer, before)
+                live[group.tokens] = before + added
+                if shift is not None:
+                    self._around.shifts[group.tokens] = shift
                 touched.index_fill_(0, group.tokens, True)
                 if self._log is not None and ids is not None:
                     selected.append(ids.new_full((len(hidden), ids.shape[1]), -1).index_copy_(0, group.tokens, ids))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ....lens.lens import Lens
-from ....schemas.edits.edit import Edit
+from ....schemas.edits.interface.edit import Edit
 from ...model.model_adapter import ModelAdapter
 from ..cache.page_table import Integers
 from ..cache.slot_cache import Slot
@@ -25,6 +25,7 @@ from ..forward.uploads import Uploads
 from ..streams import ActiveTrial, Stream
 from .editor import Editor
 from .graphs import Graphs
+from .guard_sets import likeliest_next_tokens, plan_guard_sets
 from .readout_recorder import ReadoutRecorder, Request, requests
 from .token_choice import draw, score_candidates
 
@@ -88,11 +89,7 @@ class _Half:
 
     def rank(self) -> list[Tensor]:
         """For every token of the pass, the k likeliest next tokens and whether they are sound. Not all are scored."""
-        done, index = self.done, self._scored
-        ids, finite = done.ids.new_zeros(done.size, self._k), done.ids.new_ones(done.size).bool()
-        if len(index):
-            ids[index], finite[index] = done.adapter.head.top(done.hidden[index], self._k)
-        return [done.hidden, ids, finite]
+        return [self.done.hidden, *likeliest_next_tokens(self.done, self._scored, self._k)]
 
     def outcomes(self, likeliest: Tensor, sound: Tensor, *edits: Tensor) -> list[Any]:
         """The columns of `Outcomes`, from what is known by token. `edits` are the edited half's shares and counts."""
@@ -114,7 +111,8 @@ class EngineStep:
         self.repeatable = all(
             n == 1 and s.trials and not (s.in_prompt or s.rereading or s.recorded) for s, n in counts.items()
         )
-        self._graphs = graphs if self.repeatable and not any(stream.given for stream in counts) else None
+        captured = graphs and self.repeatable and all(run.can_be_captured for s in counts for run, _ in s.edited)
+        self._graphs = graphs if captured else None
         self._uploads = uploads = self._graphs.uploads() if self._graphs else Uploads(adapter.device)
         self.rows: dict[Stream, list[Row]] = {}
         """Each stream's, in the order of its runs."""
@@ -137,7 +135,9 @@ class EngineStep:
             for active, own in stream.own_runs if count == stream.unread else ():
                 ends[own > 0][active] = self.rows[stream][own].offset + count - 1
         self._halves = [
-            _Half(passes[0], ends[0], [each for each in asked if not each.row.parent], *self._guards(asked))
+            _Half(
+                passes[0], ends[0], [each for each in asked if not each.row.parent], *plan_guard_sets(self.rows, asked)
+            )
         ]
         if edited_rows:
             self._halves.append(_Half(passes[1], ends[1], [each for each in asked if each.row.parent], set(), 1))
@@ -155,19 +155,6 @@ class EngineStep:
                 if run and active.trial.record_edits:
                     self._recording[active] = rows[run]
         return asked
-
-    def _guards(self, asked: Sequence[Request]) -> tuple[set[int], int]:
-        """The clean tokens whose guard sets are needed, and the size of the largest."""
-        due = [(each.row.parent or each.row, each.steps, each.readout.guard) for each in asked if each.readout.guard]
-        due += [
-            (rows[0], steps, run.guard)
-            for stream, rows in self.rows.items()
-            for run, _ in stream.edited
-            if run.guard
-            for part in run.parts
-            for _, steps in part.acts
-        ]
-        return {row.offset + step for row, steps, _ in due for step in steps}, max({1, *(size for *_, size in due)})
 
     def run(
         self, ids: Integers | None = None, starts: Integers | None = None
