@@ -42,16 +42,16 @@ def test_a_resumption_keeps_its_engines_or_is_refused(on_vllm):
 
 @pytest.fixture
 def routed(tmp_path, model_folder, monkeypatch):
-    """A job's one part, planned as on a card with vLLM installed."""
+    """A job's one model run, planned as on a card with vLLM installed."""
     monkeypatch.setattr("jsvc.jobs.experiment.routing.find_spec", lambda name: name)
 
-    def for_model(changes):
+    def model_run(changes):
         specs = read_specs(changed(study(tmp_path, model_folder("llama"), items=3), changes))
         (job,) = Plan(specs, Store(tmp_path / "results"), gpu=True).settled
         job.reconcile_with_store()
         return job.model_runs[0]
 
-    return part
+    return model_run
 
 
 def write_as_vllm(stage, unit):

@@ -47,8 +47,8 @@ def test_a_step_of_32_prompts_has_about_the_kernels_of_a_step_of_one(family, new
 
 
 def test_a_decode_plan_is_kept_until_an_edit_starts_or_stops(model_folder, monkeypatch):
-    plans, plan = [], hooked_engine.Step
-    monkeypatch.setattr(hooked_engine, "Step", lambda *arguments: plans.append(arguments) or plan(*arguments))
+    plans, plan = [], hooked_engine.EngineStep
+    monkeypatch.setattr(hooked_engine, "EngineStep", lambda *arguments: plans.append(arguments) or plan(*arguments))
     edited, folder = trial(prompt(3), control(ablation(positions=((9, 20),))), new=30), model_folder("llama")
     expected, share = Plain(folder, tiny.random_lens(), tiny.VOCABULARY).generate(edited)
     (output,) = engine_for(folder).generate([edited])
