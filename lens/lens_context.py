@@ -30,6 +30,8 @@ class LensContext:
     unit = staticmethod(projection.unit)
 
     def token_directions(self, ids: Int[Tensor, "n k"]) -> Float[Tensor, "n k d"]:
+        if not ids.shape[1]:  # An edit along a probe has no tokens, and the lens need not have its layer.
+            return self.hidden.new_empty(len(ids), 0, self.hidden.shape[1])
         return self.lens.directions(self.layer, ids)
 
     def probe_direction(self, probe: str) -> Float[Tensor, "n 1 d"]:

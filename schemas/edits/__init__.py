@@ -6,7 +6,7 @@ No code outside this folder knows one edit from another. `docs/extending.md` sho
 from .ablate import AblateSpec
 from .ablate_top import AblateTopSpec
 from .component import ComponentSpec
-from .interface.edit_spec import EditSpec
+from .interface import EditSpec
 from .matched_random import MatchedRandomSpec
 from .patch import PatchSpec
 from .random_words import RandomWordsSpec

@@ -10,9 +10,7 @@ from pydantic import model_validator
 
 from ..errors import InputError, Unusable
 from ..fields.field_types import Templates
-from .interface.edit import Directed, Needs
-from .interface.edit_context import Change, EditContext
-from .interface.edit_spec import DirectedSpec, Guard, Resolver
+from .interface import Change, Directed, DirectedSpec, EditContext, Guard, Needs, Resolver
 
 
 @dataclass(frozen=True)

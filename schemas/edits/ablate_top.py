@@ -10,9 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import InputError
-from .interface.edit import Needs, Placed
-from .interface.edit_context import Change, EditContext
-from .interface.edit_spec import Guard, PlacedSpec, Resolver
+from .interface import Change, EditContext, Guard, Needs, Placed, PlacedSpec, Resolver
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from ..fields.field_types import Templates
-from .interface.edit import Derived, Needs
-from .interface.edit_context import Change, EditContext
-from .interface.edit_spec import DerivedSpec, Resolver
+from .interface import Change, Derived, DerivedSpec, EditContext, Needs, Resolver
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
-from .interface.edit import Derived, Needs
-from .interface.edit_context import Change, EditContext
-from .interface.edit_spec import ControlSpec, EditSpec, Resolver
+from .interface import Change, ControlSpec, Derived, EditContext, EditSpec, Needs, Resolver
 
 Match = Literal["applied", "own", "layer_mean"]
 

@@ -10,9 +10,7 @@ from ..errors import Unusable
 from ..fields.field_types import Template
 from ..fields.places import Spans, positions_of
 from ..fields.positions import Positions
-from .interface.edit import Needs, Placed
-from .interface.edit_context import Change, EditContext
-from .interface.edit_spec import PlacedSpec, Resolver
+from .interface import Change, EditContext, Needs, Placed, PlacedSpec, Resolver
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from .interface.edit import Edit
-from .interface.edit_spec import ControlSpec, EditSpec, Resolver
+from .interface import ControlSpec, Edit, EditSpec, Resolver
 
 
 class RandomWordsSpec(ControlSpec):

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..fields.field_types import Template
-from .interface.edit import Derived, Needs
-from .interface.edit_context import Change, EditContext
-from .interface.edit_spec import DerivedSpec, EditSpec, Resolver
+from .interface import Change, Derived, DerivedSpec, EditContext, EditSpec, Needs, Resolver
 from .swap import Swap, token_pair
 
 

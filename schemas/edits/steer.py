@@ -11,9 +11,7 @@ from typing import Any, Literal
 
 from ..errors import Unusable
 from ..fields.field_types import Number
-from .interface.edit import Directed, Needs
-from .interface.edit_context import Change, EditContext
-from .interface.edit_spec import DirectedSpec, Resolver
+from .interface import Change, Directed, DirectedSpec, EditContext, Needs, Resolver
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,7 @@ from typing import Literal
 from ..errors import Unusable
 from ..fields.field_types import Number, Template
 from ..fields.positions import Positions
-from .interface.edit import DrawWords, Edit, Needs, Placed
-from .interface.edit_context import Change, EditContext
-from .interface.edit_spec import PlacedSpec, Resolver
+from .interface import Change, DrawWords, Edit, EditContext, Needs, Placed, PlacedSpec, Resolver
 
 
 @dataclass(frozen=True)

@@ -68,3 +68,12 @@ def test_a_probes_vectors_are_tracked_ablated_and_steered_along(lab):
 def test_labels_that_cannot_be_learnt_are_refused(lab, fields, message):
     with pytest.raises(InputError, match=message):
         lab.run("probe", SENSES, **PROBE | fields)
+
+
+def test_a_probe_is_ablated_at_a_layer_that_no_edit_needs_of_the_lens(lab):
+    lab.run("probe", SENSES, **PROBE)
+    conditions = {"ablated": {"edit": "ablate", "vectors": "job:senses", "layers": "2-3"}}
+    lab.run("score", name="file", conditions=conditions)
+    lab.run("score", name="none", conditions=conditions, lens=None)
+    file, none = (lab.rows(f"SELECT logprob FROM scores WHERE job = '{job}' ORDER BY ALL") for job in ("file", "none"))
+    assert file == none and len(file) == 16

@@ -1,0 +1,1 @@
+OLD_TO_NEW: dict[str, str] = {}
