@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from ...schemas.fields.layers import describe_layers
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.spec.conditions import Condition
+from ...schemas.spec.items_spec import SOURCES
 from ..grading import GRADER_VERSION
 from ..grading.graders import GRADERS
 from ..statistics.resampling import DRAWS, draws_for
@@ -43,25 +44,19 @@ def _file(source: str) -> str:
 
 
 def _items(record: JobRecord) -> Iterator[str]:
+    """Yield the sentences on where the items came from, and how many the filters dropped."""
     items = record.spec["items"]
-    origin = {
-        "path": _file(items["path"] or "") + (f" (sheet {items['sheet']})" if items.get("sheet") else ""),
-        "bundled": f"jsvc's model-written set {items['bundled']}",
-        "dataset": f"the data set {items['dataset']}",
-        "generator": "jsvc's generator of arithmetic",
-        "query": "a query over earlier results",
-    }
     where = f", where {items['where']}" if items["where"] else ""
     if record.kind != "assess":
-        source = next(origin[key] for key in origin if items[key])
-        yield f"The {record.models[0].items:,} items came from {source}{where}."
+        origin = next(source.phrase(items) for source in SOURCES if items.get(source.key))
+        yield f"The {record.models[0].items:,} items came from {origin}{where}."
         for name, sql in items.get("derive", {}).items():
             yield f"The field {name} was derived as {sql}."
         if options := items.get("options"):
             yield f"The options in {', '.join(options['of'])} were lettered from A, in their order."
-    for part in record.models:
-        if drops := ", ".join(f"{count:,} by {rule}" for rule, count in part.drops.items() if count):
-            yield f"Filters dropped {drops}" + f", for {part.model}" * (len(record.models) > 1) + "."
+    for model in record.models:
+        if drops := ", ".join(f"{count:,} by {rule}" for rule, count in model.drops.items() if count):
+            yield f"Filters dropped {drops}" + f", for {model.model}" * (len(record.models) > 1) + "."
 
 
 def _experiment(record: JobRecord) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""Where items come from: files, the Hub, a query, bundled sets and generators."""
+"""Where items come from. Each `<key>_source.py` reads one source; `item_source.py` says how to add another."""

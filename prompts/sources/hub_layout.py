@@ -7,7 +7,7 @@ from typing import Any
 
 from fsspec.utils import glob_translate  # type: ignore[import-untyped]
 
-from .row_blocks import SEPARATORS, TYPED_SUFFIXES
+from .files.item_files import SEPARATORS, TYPED_SUFFIXES
 
 Splits = dict[str, list[str]]
 """Each split's files, in the order of their rows."""
@@ -19,7 +19,10 @@ _NOT_DATA = re.compile(r"(^|/)(\.|(config|state|dataset_infos?|dataset_dict)\.js
 
 
 def data_files(listing: Collection[str]) -> list[str]:
-    """With every shard that the names imply, so that one which a cache lacks is an error and not fewer rows."""
+    """Return the files of a listing that may hold data, with every shard that their names imply.
+
+    A shard that a cache lacks is thus an error, and not fewer rows.
+    """
     files = {name for name in listing if not _NOT_DATA.search(name)}
     series = {shard.groups() for name in files if (shard := _SHARD.fullmatch(name))}
     for stem, count, suffix in series:
@@ -29,7 +32,7 @@ def data_files(listing: Collection[str]) -> list[str]:
 
 
 def configs_by_name(files: list[str]) -> dict[str, Splits]:
-    """For a data set whose card lists no configs. Each folder is one, so that variants are never run together."""
+    """Return the configs of a data set whose card lists none. Each folder is one, so that variants are never mixed."""
     configs: dict[str, list[str]] = {}
     for name in _tables(files):
         folders = [part for part in PurePosixPath(name).parts[:-1] if part != "data" and part not in _SPLIT_WORDS]
@@ -38,7 +41,7 @@ def configs_by_name(files: list[str]) -> dict[str, Splits]:
 
 
 def splits_by_card(config: dict[str, Any], files: list[str]) -> Splits:
-    """`config` is an entry under `configs:` in the card's header."""
+    """Return the splits of `config`, an entry under `configs:` in the card's header."""
     folder = PurePosixPath(config.get("data_dir") or "")
     entries = config.get("data_files")
     if not entries:
@@ -49,15 +52,18 @@ def splits_by_card(config: dict[str, Any], files: list[str]) -> Splits:
 
 
 def _tables(files: list[str]) -> list[str]:
-    """Beside JSON or Parquet, a CSV file is most often a copy or a summary. A text file is most often no data."""
+    """Return the JSON and Parquet files, or else the CSV and TSV files.
+
+    Beside JSON or Parquet, a CSV file is most often a copy or a summary. A text file is most often no data.
+    """
     typed = [name for name in files if name.lower().endswith(TYPED_SUFFIXES)]
     return typed or [name for name in files if name.lower().endswith(tuple(SEPARATORS))]
 
 
 def _matching(folder: PurePosixPath, patterns: str | list[str], files: list[str]) -> list[str]:
     matches: list[str] = []
-    for each in [patterns] if isinstance(patterns, str) else patterns:
-        pattern = str(folder / each)
+    for written in [patterns] if isinstance(patterns, str) else patterns:
+        pattern = str(folder / written)
         # A plain name stays even if it is not listed: fetching it then fails, where leaving it out would lose rows.
         matches += filter(re.compile(glob_translate(pattern)).match, files) if set("*?[") & set(pattern) else [pattern]
     return list(dict.fromkeys(matches))

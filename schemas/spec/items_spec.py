@@ -1,6 +1,11 @@
-"""Where a job's items come from, and which of them it takes."""
+"""Where a job's items come from, and which of them it takes.
+
+`SOURCES` declares each source. The class that reads its rows is in `prompts/sources/`.
+"""
 
 import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -11,6 +16,8 @@ from ..fields.template_syntax import parse_template
 
 
 class KnownDataset(NamedTuple):
+    """A Hub data set with a short name: where its rows are, and the `id` and `cluster` that it comes with."""
+
     repository: str
     config: str
     split: str
@@ -27,22 +34,61 @@ DATASETS = {
     "wikitext": KnownDataset("Salesforce/wikitext", "wikitext-103-raw-v1", "train"),
 }
 
-_OWN_SETS = {
-    ("bundled", "two_hop"): (("name",), "entity"),
-    ("bundled", "puns"): (("word",), None),
-    ("bundled", "riddles"): (("answer",), None),
-    ("bundled", "senses"): (("group", "sense"), "group"),
-    ("generator", "arithmetic"): (("expression",), None),
+_BUNDLED_SETS: dict[str, dict[str, Any]] = {
+    "two_hop": {"id": ["name"], "cluster": "entity"},
+    "puns": {"id": ["word"]},
+    "riddles": {"id": ["answer"]},
+    "senses": {"id": ["group", "sense"], "cluster": "group"},
 }
-"""The `id` and `cluster` that they come with."""
 
 GENERATED = 384
-"""Items, where a generator has no `count`."""
+"""How many items a generator makes where the spec gives no `count`."""
 
 _A_YEAR_TOO = AlsoWritten(lambda name: str(name) if type(name) is int else name, forms=("integer",))
 
 
+class SourceKind(NamedTuple):
+    """What a spec, a plan and a report must know of a source of items, without reading it."""
+
+    key: str
+    """The field of `ItemsSpec` that chooses this source."""
+    phrase: Callable[[Mapping[str, Any]], str]
+    """From a stored spec's `items`, the words that follow "The items came from" in the methods paragraph."""
+    takes: tuple[str, ...] = ()
+    """The keys that it takes, of those that are not for every source."""
+    known: Mapping[str, Mapping[str, Any]] = {}
+    """For some values of `key`, the defaults of `id`, `cluster` and the keys in `takes`."""
+    reads_store: bool = False
+    """Whether its rows are other jobs' results, so that its job waits for those before it."""
+
+
+def _file_phrase(items: Mapping[str, Any]) -> str:
+    name = path.name if (path := PurePath(items["path"])).is_absolute() else items["path"]
+    return name + (f" (sheet {items['sheet']})" if items.get("sheet") else "")
+
+
+_FILE_KEYS = ("columns", "sheet", "under")
+SOURCES = (
+    SourceKind("path", _file_phrase, _FILE_KEYS),
+    SourceKind("bundled", "jsvc's model-written set {bundled}".format_map, known=_BUNDLED_SETS),
+    SourceKind(
+        "dataset",
+        "the data set {dataset}".format_map,
+        takes=("config", "split", "revision", *_FILE_KEYS),
+        known={name: dataset._asdict() for name, dataset in DATASETS.items()},
+    ),
+    SourceKind(
+        "generator",
+        "jsvc's generator of {generator}".format_map,
+        takes=("count", "seed"),
+        known={"arithmetic": {"id": ["expression"]}},
+    ),
+    SourceKind("query", lambda _: "a query over earlier results", reads_store=True),
+)
+
+
 def repository_of(dataset: str) -> str:
+    """Return the Hub id that a spec's `dataset` stands for."""
     return DATASETS[dataset].repository if dataset in DATASETS else dataset
 
 
@@ -78,6 +124,8 @@ class OptionsSpec(Section):
 
 
 class ItemsSpec(Section):
+    """One source of rows, the fields to add to them, and which of them become items."""
+
     path: SpecPath | None = None
     """A CSV, TSV, JSON, JSON Lines, Parquet, Excel (.xlsx) or text file."""
     bundled: Text | None = None
@@ -88,17 +136,17 @@ class ItemsSpec(Section):
     """Items made by a program."""
     query: Text | None = None
     """A SELECT over the store, whose rows are the items."""
-    # Some kinds of expression have few more than their share of this, and none may come twice.
+    # No expression may come twice, and some kinds have barely enough to fill their share of 6,000.
     count: Annotated[int, Field(strict=True, ge=1, le=6000)] | None = None
-    """Of a generator's items. Default: 384."""
+    """How many items a generator makes. Default: 384."""
     seed: Count | None = None
-    """A generator's. Default: 0."""
+    """The seed of a generator. Default: 0."""
     config: Text | None = None
-    """A data set's."""
+    """The config of a data set."""
     split: Text | None = None
-    """A data set's."""
+    """The split of a data set."""
     revision: Text | None = None
-    """A data set's. Default: the newest, and then the one recorded."""
+    """The revision of a data set. Default: the newest, and then the one recorded."""
     columns: list[Text] = []
     """The names of the columns, for a CSV, TSV or Excel file that has no header."""
     sheet: Annotated[Text, _A_YEAR_TOO] | None = None
@@ -122,20 +170,23 @@ class ItemsSpec(Section):
     cluster: Text | None = None
     """The field by which intervals resample."""
 
+    @property
+    def source(self) -> SourceKind:
+        """The declaration of the one source that the spec names."""
+        return next(source for source in SOURCES if getattr(self, source.key) is not None)
+
     @model_validator(mode="before")
     @classmethod
     def _fill_in_a_known_source(cls, given: Any) -> Any:
-        """Done here because a dumped spec no longer tells a key left out from `id: []` or `cluster: null`."""
+        """Add a known set's defaults. A dumped spec can't tell a key left out from `id: []` or `cluster: null`."""
         if not isinstance(given, dict):
             return given
         if isinstance(given.get("bundled"), str):
             given = given | {"bundled": given["bundled"].replace("-", "_")}
-        if known := DATASETS.get(str(given.get("dataset"))):
-            given = given | {key: getattr(known, key) for key in ("config", "split") if given.get(key) is None}
-            return _with_defaults(given, known.id, known.cluster)
-        for (key, name), (id_fields, cluster) in _OWN_SETS.items():
-            if given.get(key) == name:
-                return _with_defaults(given, id_fields, cluster)
+        for source in SOURCES:
+            if known := source.known.get(str(given.get(source.key))):
+                given = given | {key: known[key] for key in source.takes if key in known and given.get(key) is None}
+                return _with_defaults(given, known.get("id", ()), known.get("cluster"))
         return given
 
     @field_validator("dataset")
@@ -167,21 +218,18 @@ class ItemsSpec(Section):
 
     @model_validator(mode="after")
     def _have_one_source(self) -> Self:
-        if [self.path, self.bundled, self.dataset, self.generator, self.query].count(None) != 4:
-            raise InputError("give one source: either 'path' or 'bundled' or 'dataset' or 'generator' or 'query'.")
-        for source, keys in {"dataset": ("config", "split", "revision"), "generator": ("count", "seed")}.items():
-            for key in keys:
-                if getattr(self, key) is not None and not getattr(self, source):
-                    remedy = "To take fewer items, use 'limit'." if key == "count" else "Remove it."
-                    raise InputError(f"{key!r} is only for a {source!r}. {remedy}")
-        for key in ("columns", "sheet", "under"):
-            if getattr(self, key) and not (self.path or self.dataset):
-                raise InputError(f"{key!r} is only for a 'path' or a 'dataset'. Remove it.")
+        if sum(getattr(self, source.key) is not None for source in SOURCES) != 1:
+            raise InputError(f"give one source: either {' or '.join(repr(source.key) for source in SOURCES)}.")
+        for key, value in self:
+            takers = " or a ".join(repr(source.key) for source in SOURCES if key in source.takes)
+            if takers and key not in self.source.takes and value not in (None, []):
+                remedy = "To take fewer items, use 'limit'." if key == "count" else "Remove it."
+                raise InputError(f"{key!r} is only for a {takers}. {remedy}")
         return self
 
 
-def _with_defaults(given: dict[str, Any], id_fields: tuple[str, ...], cluster: str | None) -> dict[str, Any]:
-    """They follow a `rename`."""
+def _with_defaults(given: dict[str, Any], id_fields: Sequence[str], cluster: str | None) -> dict[str, Any]:
+    """Return `given` with a default `id` and `cluster`, under the names that its `rename` gives those fields."""
     pairs = given["rename"].items() if isinstance(given.get("rename"), dict) else ()
     renamed = {old: new for old, new in pairs if isinstance(new, str) and new}
     return {"id": [renamed.get(name, name) for name in id_fields], "cluster": renamed.get(cluster, cluster), **given}

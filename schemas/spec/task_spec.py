@@ -19,7 +19,7 @@ class TaskSpec(ItemsSpec):
         """Of its source, such as `typo` for the paper's `lens-eval-typo.json`."""
         if self.path:
             return self.path.stem.removeprefix("lens-eval-")
-        return self.bundled or self.dataset or self.generator or "query"
+        return self.source.key if self.source.reads_store else getattr(self, self.source.key)
 
 
 Task = Annotated[TaskSpec, shorthand("path")]

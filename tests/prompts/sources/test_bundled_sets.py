@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jsvc.prompts.items import read_items
-from jsvc.prompts.sources.bundled_sets import BUNDLED
+from jsvc.prompts.sources.bundled_source import BUNDLED
 from jsvc.prompts.sources.two_hop import overlap
 from jsvc.schemas.spec.items_spec import ItemsSpec
 

@@ -180,7 +180,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
 
 
 def test_a_parquet_file_past_the_limit_can_be_read_in_part(read, monkeypatch):
-    monkeypatch.setattr("jsvc.prompts.sources.row_blocks.MOST_BYTES", 10)
+    monkeypatch.setattr("jsvc.prompts.sources.files.item_files.MOST_BYTES", 10)
     assert len(read("a.parquet", parquet(ROWS), limit=2)) == 2
     with pytest.raises(InputError, match="Parquet with a 'limit'"):
         read("a.parquet", parquet(ROWS))

@@ -1,7 +1,10 @@
-"""A split of a Hub data set, at one commit. Only its card and data files are fetched, and no code of its is run."""
+"""`dataset` reads a split of a Hub data set, at one commit.
+
+Only its card and data files are fetched, and none of its code is run.
+"""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,10 +17,33 @@ from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_ba
 
 from ...schemas.errors import InputError, about, first_line, quote, suggest
 from ...schemas.loading.documents import read_text
+from ...schemas.spec.items_spec import ItemsSpec, repository_of
+from .files.item_files import read_blocks
 from .hub_layout import Splits, configs_by_name, data_files, splits_by_card
+from .item_source import ItemSource
+from .row_blocks import SourceBlock
+
+
+class DatasetSource(ItemSource):
+    """The rows of a Hub data set's split, file after file."""
+
+    def blocks(self) -> Iterator[SourceBlock]:
+        spec = self.spec
+        for path, name in HubSplit(repository_of(self.given), spec.revision, spec.config, spec.split).files():
+            yield from read_blocks(path, name, spec.limit is None, spec)
+
+    def pinned(self, earlier: Mapping[str, Any]) -> ItemsSpec:
+        """Return the spec with its commit, config and split. Unless it names a revision, it keeps the earlier one."""
+        repository, revision = repository_of(self.given), self.spec.revision
+        if not revision and repository_of(earlier.get("dataset") or "").lower() == repository.lower():
+            revision = earlier.get("revision")
+        found = HubSplit(repository, revision, self.spec.config, self.spec.split)
+        return self.spec.model_copy(update={"revision": found.commit, "config": found.config, "split": found.split})
 
 
 class HubSplit:
+    """The files of one split. `commit`, `config` and `split` say what was chosen where an argument was None."""
+
     def __init__(self, repository: str, revision: str | None, config: str | None, split: str | None) -> None:
         self.repository = repository
         disable_progress_bars()
@@ -48,7 +74,7 @@ class HubSplit:
                 )
 
     def files(self) -> Iterator[tuple[Path, str]]:
-        """Each with its name for messages. A file is fetched when it is reached, so a `limit` spares the rest."""
+        """Yield each file and its name for messages. It is fetched when reached, so a `limit` spares the rest."""
         for name in self._names:
             (enable_progress_bars if os.isatty(2) else disable_progress_bars)()
             with self._downloading(f"its file {quote(name)}"):
@@ -68,8 +94,8 @@ class HubSplit:
     def _choose_config(self, wanted: str | None) -> tuple[str, Splits]:
         files = data_files(self._listing())
         try:
-            if declared := {str(each.get("config_name", "default")): each for each in self._declared_configs()}:
-                marked = next((name for name, each in declared.items() if each.get("default")), None)
+            if declared := {str(entry.get("config_name", "default")): entry for entry in self._declared_configs()}:
+                marked = next((name for name, entry in declared.items() if entry.get("default")), None)
                 config = _choose("config", wanted or marked, declared)
                 return config, splits_by_card(declared[config], files)
         except InputError:
@@ -94,14 +120,14 @@ class HubSplit:
 
     def _listing(self) -> list[str]:
         try:
-            return [
-                file.path for file in get_cached_repo_tree(self.repository, repo_type="dataset", revision=self.commit)
-            ]
+            tree = get_cached_repo_tree(self.repository, repo_type="dataset", revision=self.commit)
+            return [file.path for file in tree]
         except CachedRepoTreeNotFoundError:  # The Hub is out of reach, and an older client filled the cache.
             return [path.relative_to(self._folder).as_posix() for path in self._folder.rglob("*") if path.is_file()]
 
 
 def _choose(key: str, wanted: str | None, names: Collection[str]) -> str:
+    """Return the config or split that is wanted, or else the one called `default`, or the only one."""
     if wanted is None:
         if len(names) > 1 and "default" not in names:
             raise InputError(f"it has several {key}s, so give '{key}'. {suggest('', names)}")

@@ -12,8 +12,8 @@ from zipfile import ZipFile
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from ...schemas.errors import InputError, about, first_line, quote, suggest
-from .delimited import Record, column_names, column_values, count_titles, refuse_a_header
+from ....schemas.errors import InputError, about, first_line, quote, suggest
+from .delimited import TableRow, column_names, column_values, count_titles, refuse_a_header
 
 Cells = dict[int, dict[int, Any]]
 """The values that a sheet holds, by row and then by column, both from 1."""
@@ -108,11 +108,11 @@ def _text(value: Any) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _records(cells: Cells) -> Iterator[Record]:
+def _records(cells: Cells) -> Iterator[TableRow]:
     """The rows as text, from the first column that holds anything."""
     first = min(min(values) for values in cells.values())
     for row, values in cells.items():
-        yield Record(row, [_text(values.get(column)) for column in range(first, max(values) + 1)], "row")
+        yield TableRow(row, [_text(values.get(column)) for column in range(first, max(values) + 1)], "row")
 
 
 def _table(cells: Cells, merged: Any, columns: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -123,7 +123,7 @@ def _table(cells: Cells, merged: Any, columns: Sequence[str]) -> dict[str, dict[
     if inside := sorted(str(area) for area in merged if area.max_row >= min(cells) and area.min_row <= max(cells)):
         raise InputError(f"the cells {inside[0]} are merged. Unmerge them, and give each its value.")
     body = list(_records(cells))
-    header = Record(0, list(columns)) if columns else body.pop(0)
+    header = TableRow(0, list(columns)) if columns else body.pop(0)
     names = list(columns) or column_names(header)
     for record in body:
         if record.width > len(names):

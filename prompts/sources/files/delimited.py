@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from ...schemas.errors import InputError, quote
+from ....schemas.errors import InputError, quote
 
 _MOST_TITLES = 5
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
@@ -28,7 +28,7 @@ _SNIFF = """
 """
 
 
-class Record(NamedTuple):
+class TableRow(NamedTuple):
     """A row of a table, as text."""
 
     line: int
@@ -62,7 +62,7 @@ def delimited_rows(text: str, usual_separator: str, columns: Sequence[str] = ())
         records = list(_records(text, separator, spaced=True))
     if len(records) <= titles:
         return {}
-    header, *body = [Record(0, list(columns)), *records] if columns else records[titles:]
+    header, *body = [TableRow(0, list(columns)), *records] if columns else records[titles:]
     names = list(columns) or column_names(header)
     for record in body:
         if len(record.cells) < len(names) or record.width > len(names):
@@ -78,12 +78,12 @@ def delimited_rows(text: str, usual_separator: str, columns: Sequence[str] = ())
     return {record.place: row for record, row in zip(body, rows, strict=True)}
 
 
-def count_titles(records: Sequence[Record]) -> int:
+def count_titles(records: Sequence[TableRow]) -> int:
     """How many rows stand above the header. A title fills only its first cell."""
     return next((index for index, record in enumerate(records[: _MOST_TITLES + 1]) if record.width > 1), 0)
 
 
-def refuse_a_header(record: Record, header: Record, given: bool) -> None:
+def refuse_a_header(record: TableRow, header: TableRow, given: bool) -> None:
     """Refuse a row that holds the columns' names. `given` says that those came from the spec's `columns`."""
     if given and [cell.strip().lower() for cell in record.cells[: record.width]] == list(map(str.lower, header.cells)):
         raise InputError(f"{record.place} is a header, but 'columns' is for a file without one. Remove either.")
@@ -107,20 +107,20 @@ def _sniff(text: str) -> str | None:
     return None
 
 
-def _records(text: str, separator: str, spaced: bool = False) -> Iterator[Record]:
+def _records(text: str, separator: str, spaced: bool = False) -> Iterator[TableRow]:
     """Those that are not empty."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=spaced, strict=True), 1
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
-                yield Record(line, cells)
+                yield TableRow(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {line}: a quote is out of place or not closed ({error}). {_QUOTING}") from None
 
 
-def column_names(header: Record) -> list[str]:
+def column_names(header: TableRow) -> list[str]:
     """A header's cells as the names of fields."""
     # pandas and R leave the first column, their row names, without a name.
     names = [cell.strip().lower() or f"column{index}" for index, cell in enumerate(header.cells[: header.width])]
