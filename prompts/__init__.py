@@ -1,1 +1,1 @@
-"""Items, templates and tokenising."""
+"""From a spec's `items` and `formats` to token ids: reads the items, fills in the templates, and tokenises."""

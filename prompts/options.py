@@ -11,7 +11,7 @@ from .templates import as_text, field_text, render
 
 
 def with_options(fields: dict[str, Any], spec: OptionsSpec) -> dict[str, Any]:
-    """The fields, with `lettered` and `letters`, and where the spec names an answer `gold_letter` and `gold_text`."""
+    """Return the fields with `lettered` and `letters`, and with an answer also `gold_letter` and `gold_text`."""
     labels, texts = _options(fields, spec.of)
     letters = list(ascii_uppercase[: len(texts)])
     lines = (render(spec.line, {"letter": letter, "text": text}) for letter, text in zip(letters, texts, strict=True))
@@ -26,7 +26,7 @@ def with_options(fields: dict[str, Any], spec: OptionsSpec) -> dict[str, Any]:
 
 
 def _options(fields: dict[str, Any], paths: list[str]) -> tuple[list[str], list[str]]:
-    """The options' labels in the source, if they have any, and their texts."""
+    """Return the options' labels in the source, if they have any, and their texts."""
     name = ", ".join(paths)
     if len(paths) == 1:
         labels, texts = _labels_and_texts(value_at(fields, name), name)
@@ -60,7 +60,7 @@ def _labels_and_texts(given: Any, name: str) -> tuple[list[Any], list[Any]]:
 
 
 def _right_option(answer: str, spec: OptionsSpec, labels: list[str], texts: list[str]) -> int:
-    """The place, from 0, of the one option that the answer names."""
+    """Return the place, from 0, of the one option that the answer names."""
     if spec.answer_is == "text":
         wanted, names = answer.strip(), [text.strip() for text in texts]
     elif spec.answer_is == "label":

@@ -1,4 +1,4 @@
-"""From the positions that a spec names to those of one prompt."""
+"""Finds the positions that a spec names, such as `user`, `thinking` or a word, among the tokens of one prompt."""
 
 import re
 from functools import cached_property
@@ -14,17 +14,21 @@ from .words import whole_word
 
 
 class Regions:
-    """The model's own text is what it generates. Where it generates nothing, that is the prefill."""
+    """The named regions of one prompt and of the model's text.
+
+    The model's text is what it generates. Where it generates nothing, the prefill stands for it.
+    """
 
     def __init__(self, prompter: Prompter, item: Item, prompt: Prompt, max_new_tokens: int) -> None:
         self._prompter, self._item, self._prompt, self._new = prompter, item, prompt, max_new_tokens
 
     def resolve(self, positions: Positions) -> Places:
+        """Return the places that `positions` names here, or raise `Unusable` if there are none."""
         if isinstance(positions, AtWord):
             return self._word(positions)
         region, index = (positions.region, positions.index) if isinstance(positions, Within) else (positions, None)
         if region in ("thinking", "reply", "generated") or (region == "all" and index is not None):
-            places = self._of_the_text(str(region), index)
+            places = self._in_model_text(str(region), index)
         else:
             places = self._user() if region == "user" else resolve_positions(region, len(self._prompt.ids), self._new)
             places = within(places, *parse_index(index) or ((), (None, None)))
@@ -33,7 +37,8 @@ class Regions:
             raise Unusable(f"the prompt has no position for {quote(asked)}")
         return places
 
-    def _of_the_text(self, name: str, index: Any) -> Places:
+    def _in_model_text(self, name: str, index: Any) -> Places:
+        """Return a region whose end may be known only once the model has generated."""
         prompter, length = self._prompter, len(self._prompt.ids)
         if name == "thinking" and not self._markers:
             raise InputError("this model has no tokens that open and close its thinking. Use 'generated'.")
@@ -49,16 +54,18 @@ class Regions:
 
     @cached_property
     def _markers(self) -> tuple[str, str] | None:
+        """The tokens that open and close this model's thinking, if it has them."""
         known = self._prompter.added_tokens
-        return next((pair for pair in THINKING.items() if all(each in known for each in pair)), None)
+        return next((pair for pair in THINKING.items() if all(marker in known for marker in pair)), None)
 
     @cached_property
     def chain(self) -> Chain:
+        """Where the model's text starts, the ids that mark its thinking, and whether it starts within that."""
         prompt, before = self._prompt, self._prompt.opening
         start = len(prompt.ids)
         if not self._new:
-            own = prompt.text[prompt.prefill_at :]
-            before, ends = before[: len(before) - len(own)], [end for _, end in self._offsets]
+            prefill = prompt.text[prompt.prefill_at :]
+            before, ends = before[: len(before) - len(prefill)], [end for _, end in self._offsets]
             start = next((n for n, end in enumerate(ends) if end > prompt.prefill_at), start)
         if not self._markers:
             return Chain(start)
@@ -77,15 +84,15 @@ class Regions:
         return spans_of(self._tokens(*self._prompter.contents(self._prompt)[-1]))
 
     def _word(self, asked: AtWord) -> Spans:
-        """Only in what the spec and the item wrote: a chat template has words of its own."""
+        """Return a word's tokens in what the spec and the item wrote, but not in the chat template's own text."""
         prompt, word = self._prompt, render(asked.word, self._item.fields).strip()
         if not word:
             raise Unusable(f"the word {quote(asked.word)} is empty")
-        own = [*self._prompter.contents(prompt), (prompt.prefill_at, len(prompt.text))]
+        written = [*self._prompter.contents(prompt), (prompt.prefill_at, len(prompt.text))]
         matches = re.finditer(whole_word(word), prompt.text)
-        found = [each.span() for each in matches if any(low <= each.start() < high for low, high in own)]
+        found = [hit.span() for hit in matches if any(low <= hit.start() < high for low, high in written)]
         if not found:
             raise Unusable(f"the word {quote(word)} is not in the prompt")
         chosen = {"first": found[:1], "last": found[-1:], "all": found}[asked.occurrence]
         tokens = (self._tokens(*span)[-1 if asked.token == "last" else 0 :] for span in chosen)
-        return spans_of(sorted({token for each in tokens for token in each}))
+        return spans_of(sorted({token for of_a_word in tokens for token in of_a_word}))

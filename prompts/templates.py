@@ -1,4 +1,4 @@
-"""Templates, filled in with an item's fields. Each is replaced once, so an item's text is never read as a template."""
+"""Fills templates in with an item's fields. Each is replaced once, so an item's text is never read as a template."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -21,12 +21,12 @@ class ItemFields(dict[str, Any]):
 
 
 def field_text(fields: dict[str, Any], name: str) -> str:
-    """A field, or a path into one, as it goes into a prompt or an id. A gap must not turn into the word 'None'."""
+    """Return a field, or a path into one, as text for a prompt or an id. A gap is an error, not the word 'None'."""
     return as_text(value_at(fields, name), name)
 
 
 def as_text(value: Any, name: str) -> str:
-    """Text as it is, and a number or a truth value as JSON writes it. `name` is the field's, for the error."""
+    """Return text as it is, and a number or a truth value as JSON writes it. `name` is the field's, for the error."""
     if value is None or isinstance(value, list | dict) or value != value:
         remedy = ""
         if value and isinstance(value, list):
@@ -38,7 +38,7 @@ def as_text(value: Any, name: str) -> str:
 
 
 def render(template: str, fields: dict[str, Any]) -> str:
-    """The template's text, with each field or path replaced by the item's value."""
+    """Return the template's text, with each field or path replaced by the item's value."""
     return "".join(_filled(text, fields) if in_braces else text for text, in_braces in parse_template(template))
 
 
@@ -61,7 +61,7 @@ def require_fields(templates: Any, items_fields: Iterable[Mapping[str, Any]]) ->
 
 
 def list_in(template: str, fields: dict[str, Any]) -> list[Any] | None:
-    """The list that a template names, if it is one field or path alone and that holds a list."""
+    """Return the list that a template names, if it is one field or path alone and that holds a list."""
     match parse_template(template):
         case [(path, True)] if split_path(path, fields):
             return value if isinstance(value := value_at(fields, path), list) else None
@@ -69,7 +69,7 @@ def list_in(template: str, fields: dict[str, Any]) -> list[Any] | None:
 
 
 def render_words(templates: Sequence[str], fields: dict[str, Any]) -> list[str]:
-    """One word for each template, or all the entries of a list that it names."""
+    """Return one word for each template, or all the entries of a list that it names."""
     words = []
     for template in templates:
         if (listed := list_in(template, fields)) is None:

@@ -1,4 +1,4 @@
-"""From an item and a format to the token ids of a prompt. This is the only place where prompts are tokenised."""
+"""Turns an item and a format into the token ids of a prompt. This is the only place where prompts are tokenised."""
 
 import os
 import re
@@ -18,26 +18,28 @@ _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _DATE = date(2024, 7, 26)
 
 MOST_CHARACTERS = 2_000_000
-"""So that a prompt far past any model's context is refused without being tokenised."""
+"""The limit on a prompt's text, so that one far past any model's context is refused without being tokenised."""
 
 Messages = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """One item in one format, as text and as token ids."""
+
     text: str
     ids: tuple[int, ...]
     opening: str
     """The part of the prompt that the model's text carries on from, where a box or a thinking block may be open."""
     messages: Messages
     prefill_at: int
-    """In the text."""
+    """The index in `text` at which the prefill starts."""
     given_ids: int = 0
     """How many of the last ids came as they are from the item."""
 
 
 def tokenise_raw(tokenizer: Any, text: str) -> tuple[int, ...]:
-    """With the tokenizer's default special tokens."""
+    """Return the ids of plain text, with the tokenizer's default special tokens. Refuse a doubled start token."""
     ids = tuple(tokenizer(text, verbose=False).input_ids)
     if ids[:2] == (tokenizer.bos_token_id,) * 2:
         raise InputError(f"the text starts with {quote(tokenizer.bos_token)}, which the tokenizer adds too. Drop it.")
@@ -45,7 +47,7 @@ def tokenise_raw(tokenizer: Any, text: str) -> tuple[int, ...]:
 
 
 class Prompter:
-    """One format, for one tokenizer."""
+    """Makes the prompts of one format, for one tokenizer."""
 
     def __init__(self, form: FormatSpec, tokenizer: Any) -> None:
         self.format, self._tokenizer = form, tokenizer
@@ -62,7 +64,7 @@ class Prompter:
         self._turn_start = answering.removeprefix(os.path.commonprefix([asked, answering]))
 
     def prompt(self, item: Item, answer: str = "", template: str | None = None) -> Prompt:
-        """`answer` decides on a trailing space. `template` stands in for the user's last turn."""
+        """Return an item's prompt. `answer` decides on a trailing space; `template` replaces the user's last turn."""
         form, messages = self.format, self._messages(item, template)
         body = self._chat(messages, bool(form.thinking)) if form.chat else messages[0]["content"]
         with about("prefill"):
@@ -83,7 +85,7 @@ class Prompter:
     def _messages(self, item: Item, template: str | None) -> Messages:
         form = self.format
         turns = [("system", "system", form.system)] if form.system is not None else []
-        turns += [("messages", each.role, each.content) for each in form.messages]
+        turns += [("messages", turn.role, turn.content) for turn in form.messages]
         turns += [("template", "user", form.template)] if form.template else []
         if template:
             turns[-1] = ("donor", "user", template)
@@ -94,14 +96,14 @@ class Prompter:
         return messages
 
     def _token_ids(self, item: Item) -> list[int] | None:
-        """A stored chain's ids can stand for its text, which might be tokenised otherwise."""
+        """Return the ids that the prefill names, if any. A stored chain's text might be tokenised to other ids."""
         ids = list_in(self.format.prefill, item.fields)
-        if ids and not all(type(each) is int and 0 <= each < len(self._tokenizer) for each in ids):
+        if ids and not all(type(token) is int and 0 <= token < len(self._tokenizer) for token in ids):
             raise InputError(f"{quote(ids)} is neither text nor a list of this model's token ids.")
         return ids
 
     def _takes_a_lone_space(self, answer: str) -> bool:
-        """As a number does where each digit is a token. A word takes its space into its own token."""
+        """Return whether the space before an answer is a token by itself, as before a digit but not a word."""
         first = self._tokenizer(" " + answer.strip(), add_special_tokens=False).input_ids[:1]
         return not self._tokenizer.decode(first).strip()
 
@@ -109,17 +111,20 @@ class Prompter:
         return self._tokenizer(text, add_special_tokens=not self.format.chat, verbose=False, **more)
 
     def _pieces(self, ids: Any) -> list[str]:
-        return [self._tokenizer.decode([each], clean_up_tokenization_spaces=False) for each in ids]
+        return [self._tokenizer.decode([token], clean_up_tokenization_spaces=False) for token in ids]
 
     def offsets(self, prompt: Prompt) -> list[tuple[int, int]]:
-        """Where each token lies in the text."""
+        """Return the start and end of each token in the prompt's text."""
         sizes = map(len, self._pieces(prompt.ids[len(prompt.ids) - prompt.given_ids :]))
         tokenised = prompt.text[: prompt.prefill_at] if prompt.given_ids else prompt.text
-        own = self._encode(tokenised, return_offsets_mapping=True).offset_mapping
-        return [*own, *pairwise(accumulate(sizes, initial=len(tokenised)))]
+        spans = self._encode(tokenised, return_offsets_mapping=True).offset_mapping
+        return [*spans, *pairwise(accumulate(sizes, initial=len(tokenised)))]
 
     def contents(self, prompt: Prompt) -> list[tuple[int, int]]:
-        """Where each message's content lies in the text. A template may trim it, so a mark is put in its place."""
+        """Return the start and end of each message's content in the prompt's text.
+
+        A chat template may trim the content, so it is found by putting a mark in its place.
+        """
         if not self.format.chat:
             return [(0, prompt.prefill_at)]
         spans, mark = [], "\ue000"
@@ -131,6 +136,7 @@ class Prompter:
 
     @cached_property
     def added_tokens(self) -> dict[str, int]:
+        """The ids of the tokens added to the vocabulary, such as `<think>`, by their text."""
         return self._tokenizer.get_added_vocab()
 
     def _chat(self, messages: Messages, thinking: bool, reply: bool = True) -> str:

@@ -6,7 +6,7 @@ One that could give another value on the next run, or that sees more than its ow
 import copy
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -14,10 +14,8 @@ import duckdb
 import pyarrow as pa
 
 from ...schemas.errors import InputError, first_line, quote
+from ...schemas.fields.sql_trees import Node, locked_connection, walk
 from ...schemas.runtime.trials import Key
-
-Node = dict[str, Any]
-"""Of DuckDB's syntax tree."""
 
 ROW = "#"
 """The column that numbers the rows which an expression is worked out on."""
@@ -26,14 +24,7 @@ _START = "SELECT 1 WHERE "
 _QUOTING = "Text goes in 'single quotes', and a name with '-' or like a keyword in \"double quotes\"."
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
 _ABOUT_NULL = re.compile(r"OPERATOR_(COALESCE|IS_NULL|IS_NOT_NULL)|COMPARE_(NOT_)?DISTINCT_FROM")
-
-
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
-    for setting in ("temp_directory = ''", "enable_external_access = false", "lock_configuration = true"):
-        database.execute(f"SET {setting}")
-    return database
+_database = cache(locked_connection)
 
 
 def run(sql: str, tables: Mapping[str, Any], parameters: Collection[Any] = ()) -> pa.Table:
@@ -83,14 +74,6 @@ def spell(node: Node) -> str:
     return run("SELECT json_deserialize_sql(?::JSON)", {}, [tree])[0][0].as_py().removeprefix(_START)
 
 
-def _walk(tree: Any, inside_subqueries: bool = True) -> Iterator[Node]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = [branch for key, branch in tree.items() if inside_subqueries or key != "subquery"]
-    for branch in tree if isinstance(tree, list) else ():
-        yield from _walk(branch, inside_subqueries)
-
-
 def _quote_keywords(text: str, names: Collection[str]) -> str:
     """So that a condition may be called `full`, and a metric `both`."""
     pieces = re.split(r"""('[^']*'|"[^"]*"|\w+)""", text)
@@ -103,14 +86,14 @@ class Expression:
         self.text = text
         try:
             tree = _parse(text) or _parse(_quote_keywords(text, names))
-            nodes = list(_walk(tree))
+            nodes = list(walk(tree))
         except RecursionError:
             tree = None
         # "a -- b" would be `a` and a comment.
         if not tree or "--" in re.sub(r"""'[^']*'|"[^"]*\"""", "", text):
             raise InputError(f"{quote(text)} is not one SQL expression. {_QUOTING}")
         self._tree, self._nodes = tree, nodes
-        self._outer = list(_walk(tree, inside_subqueries=False))
+        self._outer = list(walk(tree, inside_subqueries=False))
         self.handles_null = any(_ABOUT_NULL.fullmatch(str(node.get("type"))) for node in self._outer)
         self.is_a_name = tree["class"] == "COLUMN_REF"
         self.tables: set[str] = set()
@@ -149,7 +132,7 @@ class Expression:
         """`resolve` gives the column, and any fields within it, that a dotted name stands for, or raises InputError."""
         outer = set(map(id, self._outer))
         lambdas = (node for node in self._nodes if node.get("class") == "LAMBDA")
-        parameters = {each["column_names"][0] for node in lambdas for each in _walk(node["lhs"]) if _is_name(each)}
+        parameters = {each["column_names"][0] for node in lambdas for each in walk(node["lhs"]) if _is_name(each)}
         for node in filter(_is_name, self._nodes):
             try:
                 node["column_names"] = resolve(node["column_names"])
@@ -183,7 +166,7 @@ class Expression:
         A subquery that takes all rows is like none that chooses, since the one's rows include the other's.
         """
         tree, choose = copy.deepcopy(self._tree), []
-        for node in _walk(tree):
+        for node in walk(tree):
             if "where_clause" in node:
                 choose.append(bool(node["where_clause"]))
                 node["where_clause"] = None

@@ -21,7 +21,7 @@ class Derive:
                     raise InputError(f"{quote(text)} has [0], which is always null: SQL counts a list from 1.")
 
     def extended(self, block: Block) -> Block:
-        """The block with the derived fields."""
+        """Return the block with the derived fields."""
         for name, expression in self._expressions.items():
             with about(f"derive.{name}"):
                 if taken := [other for other in block.names if other.lower() == name.lower()]:
@@ -32,7 +32,10 @@ class Derive:
 
 
 def _plain(value: Any) -> Any:
-    """SQL's `level * 0.5` is a decimal, which a field would hold as text; and its maps' keys need not be text."""
+    """Return a SQL value with its decimals as numbers and its maps' keys as text.
+
+    `level * 0.5` is a decimal, which a field would otherwise hold as text.
+    """
     if isinstance(value, dict):
         return {str(key): _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):

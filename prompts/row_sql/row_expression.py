@@ -6,17 +6,14 @@ alone, and is the same on every run.
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from ...schemas.errors import InputError, MissingField, first_line, quote, suggest
+from ...schemas.fields.sql_trees import Node, locked_connection, walk
 from ..sources.row_blocks import Block
-
-Node = dict[str, Any]
-"""Of DuckDB's syntax tree."""
 
 _START = "SELECT 1 WHERE "
 _QUOTING = "Text goes in 'single quotes', and a field named like a keyword in \"double quotes\"."
@@ -29,27 +26,26 @@ _UNSTABLE = """
 
 
 class RowExpression:
-    """An expression that gives each row one value. `varies` words the harm if that could differ between runs."""
+    """An expression that gives each row one value.
+
+    `varies` is for the message that refuses a function such as `random()`: what it would do on each run.
+    """
 
     def __init__(self, text: str, varies: str) -> None:
         self._text, self._varies = text, varies
-        self._connection = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
-        )
-        for setting in ("temp_directory = ''", "enable_external_access = false", "lock_configuration = true"):
-            self._connection.execute(f"SET {setting}")
-        self._nodes = list(_walk(self._parse()))
+        self._connection = locked_connection(threads=1)
+        self._nodes = [node for node in walk(self._parse()) if "class" in node]
+        self._sql = (_START + text).encode()
         self._check_it_sees_one_row()
         self._references = [node["column_names"][0] for node in self._nodes if node["class"] == "COLUMN_REF"]
         # In `prompt.upper()` and `meta.prompt.upper()`, the parser takes the field for a schema or a catalog.
         self._references += [name for node in self._nodes if (name := node.get("catalog") or node.get("schema"))]
 
     def takes_entry_zero(self) -> bool:
-        """Whether it has a subscript `[0]`, which is a list's first entry in a template but none in SQL."""
-        sql = (_START + self._text).encode()
+        """Return whether it has a subscript `[0]`, which is a list's first entry in a template but none in SQL."""
         subscripts = (node["children"][-1] for node in self._nodes if node["type"] == "ARRAY_EXTRACT")
         starts = (node["query_location"] for node in subscripts if node["class"] == "CONSTANT")
-        return any(re.match(rb"0\s*\]", sql[start:]) for start in starts)
+        return any(re.match(rb"0\s*\]", self._sql[start:]) for start in starts)
 
     def _statements(self, condition: str) -> list[Node]:
         ((tree,),) = self._connection.execute("SELECT json_serialize_sql(?)", [_START + condition]).fetchall()
@@ -79,7 +75,7 @@ class RowExpression:
         return InputError(f"{name} {self._varies} on each run. For a sample: 'md5_number(FIELD::TEXT) % 10 = 0'.")
 
     def evaluate(self, block: Block) -> tuple[str, list[Any]]:
-        """The expression's SQL type, and its value for each row."""
+        """Return the expression's SQL type, and its value for each row."""
         for name in map(str.lower, self._references):
             if name in _CLOCK and name not in map(str.lower, block.names):
                 raise self._unstable(name)
@@ -114,22 +110,16 @@ class RowExpression:
         return table
 
     def _meets_a_number(self, name: str) -> bool:
-        """DuckDB rounds the text to the number's type, so that `answer = 18` is true of '18.2'."""
-        sql = (_START + self._text).encode()
+        """Return whether a field is compared with a number.
+
+        DuckDB would round a text to the number's type, so that `answer = 18` is true of '18.2'.
+        """
         for node in self._nodes:
             if node["class"] == "COMPARISON" or node["type"] in ("COMPARE_IN", "COMPARE_NOT_IN"):
                 sides = node.get("children") or [node["left"], node["right"]]
                 fields = [".".join(side.get("column_names", [])).lower() for side in sides]
                 # Each version of DuckDB describes a constant in its own way, but all say where it starts.
-                starts = [sql[side["query_location"] :][:1] for side in sides if side["class"] == "CONSTANT"]
+                starts = [self._sql[side["query_location"] :][:1] for side in sides if side["class"] == "CONSTANT"]
                 if name in fields and any(start and start in b"-.0123456789" for start in starts):
                     return True
         return False
-
-
-def _walk(tree: Any) -> Iterator[Node]:
-    """Every expression in a tree."""
-    if isinstance(tree, dict) and "class" in tree:
-        yield tree
-    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _walk(branch)

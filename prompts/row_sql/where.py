@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from ...schemas.errors import InputError, about, quote
 from ..sources.row_blocks import Block
-from .row_expression import Node as Node  # The first release had it here.
 from .row_expression import RowExpression
 
 
@@ -17,7 +16,7 @@ class Where:
             self._expression = RowExpression(text, varies="could choose other items")
 
     def chosen(self, block: Block) -> Iterator[int]:
-        """The indices of the rows that meet it."""
+        """Yield the indices of the rows that meet the condition, refusing a row for which it is null."""
         with about("where"):
             kind, verdicts = self._expression.evaluate(block)
             if kind != "BOOLEAN":

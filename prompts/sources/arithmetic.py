@@ -1,4 +1,4 @@
-"""Expression trees with a known intermediate, each with a donor in which that intermediate has another value.
+"""The `arithmetic` generator: expressions with a known intermediate, and a donor where it has another value.
 
     expression  (2 + 4) + (9 + 3)    intermediate  6    answer       18
     donor       (2 + 5) + (9 + 3)    swap_to       7    swap_answer  19
@@ -23,9 +23,11 @@ _DIGITS = range(2, 10)  # With 0 or 1, an operation would leave a value as it is
 
 
 class Tree(NamedTuple):
+    """An arithmetic expression, and the values that are worked out in it."""
+
     text: str
     values: tuple[Fraction, ...]
-    """Of every number and operation in it. Its own is the last."""
+    """The value of every number and operation in it. That of the whole is the last."""
 
     @property
     def value(self) -> Fraction:
@@ -33,11 +35,12 @@ class Tree(NamedTuple):
 
     @property
     def operand(self) -> str:
+        """The text as one side of an operation: in brackets, unless it is a number."""
         return f"({self.text})" if len(self.values) > 1 else self.text
 
 
 def arithmetic(count: int, seed: int) -> list[dict[str, Any]]:
-    """Every 12 items have each of the four operations at each of the three depths. No expression comes twice."""
+    """Return `count` items with different expressions. Every 12 have the four operations at the three depths."""
     items: dict[str, dict[str, Any]] = {}
     nodes = {sign: list(_node_pairs(sign)) for sign in _OPERATIONS}
     draws = random.Random(seed)
@@ -63,7 +66,7 @@ def arithmetic(count: int, seed: int) -> list[dict[str, Any]]:
 
 
 def _node_pairs(sign: str) -> Iterator[tuple[Tree, Tree]]:
-    """The operations that can be the intermediate, each with one that differs from it in one number."""
+    """Yield the operations that can be the intermediate, each with one that differs from it in one number."""
     lefts = range(2, 82) if sign in "-/" else _DIGITS
     nodes = [_join(_number(left), sign, _number(right)) for left in lefts for right in _DIGITS]
     for node, other in product([node for node in nodes if node.value in _DIGITS], repeat=2):
@@ -74,7 +77,7 @@ def _node_pairs(sign: str) -> Iterator[tuple[Tree, Tree]]:
 
 
 def _grow(tree: Tree, donor: Tree, depth: int, draws: random.Random) -> tuple[Tree, Tree] | None:
-    """The same later operations on both; or None, where those drawn don't suit."""
+    """Return both trees with the same `depth` operations added, or None if those drawn don't suit."""
     reserved = {str(tree.value), str(donor.value)}
 
     def suits(value: Fraction) -> bool:
@@ -88,7 +91,7 @@ def _grow(tree: Tree, donor: Tree, depth: int, draws: random.Random) -> tuple[Tr
         if not suits(other.value):
             return None
         sign, on_left = _pick(draws, "+-*/"), draws.random() < 0.5
-        tree, donor = (_join(each, sign, other) if on_left else _join(other, sign, each) for each in (tree, donor))
+        tree, donor = (_join(side, sign, other) if on_left else _join(other, sign, side) for side in (tree, donor))
         if not (suits(tree.value) and suits(donor.value)):
             return None
     return tree, donor
@@ -104,5 +107,5 @@ def _join(left: Tree, sign: str, right: Tree) -> Tree:
 
 
 def _pick(draws: random.Random, choices: Sequence[T]) -> T:
-    """Not `choice`: only `random()` is promised to give the same numbers in every version of Python."""
+    """Draw one choice by `random()`, which alone is promised to give the same numbers in every version of Python."""
     return choices[int(draws.random() * len(choices))]

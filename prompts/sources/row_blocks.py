@@ -1,11 +1,4 @@
-"""Blocks of rows, in which a source hands over its items.
-
-Every kind of block has its length, its `source`'s name for messages, its fields' `names`, and these methods:
-
-    place(index)    where a row is, for messages
-    row(index)      a row's fields as JSON values, for an item
-    column(name)    a field of all rows as an Arrow array, for `where` and `derive`
-"""
+"""Blocks of rows, in which a source hands over its items. SQL reads a block by column, and an item reads one row."""
 
 import datetime
 import math
@@ -159,8 +152,9 @@ def renamed(block: SourceBlock, rename: Mapping[str, str]) -> Block:
                 hint = " The old name comes first." if new in names else ""
                 raise InputError(f"there is no field {quote(old)}. {suggest(old, names)}{hint}")
             if new in names and new not in found:
-                remedy = "Rename that one too."
-                raise InputError(f"{quote(old)} can't become {quote(new)}, which is a field already. {remedy}")
+                raise InputError(
+                    f"{quote(old)} can't become {quote(new)}, which is a field already. Rename that one too."
+                )
     return block.renamed(found) if found else block
 
 

@@ -16,23 +16,23 @@ Row = dict[str, str]
 Fields = dict[str, Any]
 
 FIRST_SAMPLE = 150
-"""The fresh sample is twice as large."""
+"""The size of the sample `first`. The sample `fresh` is twice as large."""
 
 _RELATED = {("france", "french"), ("denmark", "danish")}
 """Names of one root that spelling does not give away."""
 
 
 def two_hop() -> list[Fields]:
-    """Shuffled, so that a `limit` takes some of every topic."""
+    """Return the set's items, shuffled so that a `limit` takes some of every topic."""
     sections = tomllib.loads((Path(__file__).parents[1] / "bundled" / "facts.toml").read_text(encoding="utf-8"))
     items = [item for kind, section in sections.items() for item in _items(kind, section)]
-    items.sort(key=lambda item: _lot(item["name"]))
+    items.sort(key=lambda item: _hash(item["name"]))
     samples = _samples(items)
     return [item | {"sample": samples.get(item["name"], "rest")} for item in items]
 
 
 def overlap(intermediate: str, answer: str) -> bool:
-    """Whether one name gives the other away: Hungary and Hungarian, or zinc and Zn."""
+    """Return whether one name gives the other away: Hungary and Hungarian, or zinc and Zn."""
     intermediate, answer = intermediate.lower(), answer.lower()
     shared = 1 if len(answer) <= 2 else 3
     return intermediate[:shared] == answer[:shared] or (intermediate, answer) in _RELATED
@@ -61,7 +61,7 @@ def _items(kind: str, section: dict[str, Any]) -> Iterator[Fields]:
                     "intermediate_type": kind,
                     "cue": cue,
                     "relation": relation,
-                    "lexical_overlap": any(overlap(each["name"], each[relation]) for each in (row, partner)),
+                    "lexical_overlap": any(overlap(fact["name"], fact[relation]) for fact in (row, partner)),
                     "entity": f"{kind}:{row['name']}",
                 }
 
@@ -83,7 +83,7 @@ def _clues(row: Row, cues: dict[str, str]) -> Iterator[tuple[str, str, str]]:
 
 
 def _gives_away(clue: str, *names: str) -> bool:
-    """As 'Tunis' does Tunisia, so that there is no hop to make."""
+    """Return whether a clue gives a name away, as 'Tunis' does Tunisia, so that there is no hop to make."""
     return not _stems(clue).isdisjoint(name.lower()[:4] for name in names)
 
 
@@ -93,7 +93,7 @@ def _stems(text: str) -> set[str]:
 
 
 def _partner(row: Row, partners: list[Row], relation: str, clue: str, name: str) -> Row:
-    """The counterfactual. If it can be, it is one that would not make a filter drop the item."""
+    """Return the entity to swap to: if possible, one that would not make a filter drop the item."""
 
     def fits(other: Row) -> bool:
         words = (other["name"], other[relation])
@@ -102,17 +102,20 @@ def _partner(row: Row, partners: list[Row], relation: str, clue: str, name: str)
 
     def preference(other: Row) -> tuple[bool, bool, bytes]:
         spoils = overlap(other["name"], other[relation]) and not overlap(row["name"], row[relation])
-        return " " in other[relation], spoils, _lot(f"{name} {other['name']}")
+        return " " in other[relation], spoils, _hash(f"{name} {other['name']}")
 
     return min(filter(fits, partners), key=preference)
 
 
 def _samples(items: list[Fields]) -> dict[str, str]:
-    """By name. The two samples share no entity, ask for no fact twice, and have the same mix of question types."""
+    """Return `first` or `fresh` for the name of each item that is in a sample.
+
+    The two samples share no entity, ask for no fact twice, and have the same mix of question types.
+    """
     entities: dict[str, list[str]] = {}
-    for kind, entity in sorted({(item["intermediate_type"], item["entity"]) for item in items}, key=_lot):
+    for kind, entity in sorted({(item["intermediate_type"], item["entity"]) for item in items}, key=_hash):
         entities.setdefault(kind, []).append(entity)
-    first = {entity for each in entities.values() for entity in each[::3]}
+    first = {entity for of_a_kind in entities.values() for entity in of_a_kind[::3]}
 
     facts = {(item["entity"], item["relation"]): item for item in items}
     pools: dict[tuple[str, str], tuple[list[str], list[str]]] = {}
@@ -122,10 +125,8 @@ def _samples(items: list[Fields]) -> dict[str, str]:
 
     by_type = [zip(firsts, others[::2], others[1::2], strict=False) for firsts, others in pools.values()]
     triples = [triple for turn in zip_longest(*by_type) for triple in turn if triple][:FIRST_SAMPLE]
-    return {
-        name: sample for triple in triples for name, sample in zip(triple, ("first", "fresh", "fresh"), strict=True)
-    }
+    return {name: "fresh" if place else "first" for triple in triples for place, name in enumerate(triple)}
 
 
-def _lot(key: object) -> bytes:
+def _hash(key: object) -> bytes:
     return hashlib.sha256(str(key).encode()).digest()

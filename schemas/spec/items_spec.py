@@ -33,13 +33,14 @@ DATASETS = {
     "gsm-symbolic": KnownDataset("apple/GSM-Symbolic", "main", "test", ("id", "instance"), "id"),
     "wikitext": KnownDataset("Salesforce/wikitext", "wikitext-103-raw-v1", "train"),
 }
-
 _BUNDLED_SETS: dict[str, dict[str, Any]] = {
     "two_hop": {"id": ["name"], "cluster": "entity"},
     "puns": {"id": ["word"]},
     "riddles": {"id": ["answer"]},
     "senses": {"id": ["group", "sense"], "cluster": "group"},
 }
+_HUB_SETS = {name: dataset._asdict() for name, dataset in DATASETS.items()}
+_GENERATED_SETS = {"arithmetic": {"id": ["expression"]}}
 
 GENERATED = 384
 """How many items a generator makes where the spec gives no `count`."""
@@ -71,18 +72,8 @@ _FILE_KEYS = ("columns", "sheet", "under")
 SOURCES = (
     SourceKind("path", _file_phrase, _FILE_KEYS),
     SourceKind("bundled", "jsvc's model-written set {bundled}".format_map, known=_BUNDLED_SETS),
-    SourceKind(
-        "dataset",
-        "the data set {dataset}".format_map,
-        takes=("config", "split", "revision", *_FILE_KEYS),
-        known={name: dataset._asdict() for name, dataset in DATASETS.items()},
-    ),
-    SourceKind(
-        "generator",
-        "jsvc's generator of {generator}".format_map,
-        takes=("count", "seed"),
-        known={"arithmetic": {"id": ["expression"]}},
-    ),
+    SourceKind("dataset", "the data set {dataset}".format_map, ("config", "split", "revision", *_FILE_KEYS), _HUB_SETS),
+    SourceKind("generator", "jsvc's generator of {generator}".format_map, ("count", "seed"), _GENERATED_SETS),
     SourceKind("query", lambda _: "a query over earlier results", reads_store=True),
 )
 

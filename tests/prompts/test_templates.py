@@ -62,4 +62,4 @@ def test_any_braces_render_or_name_a_field_and_lose_no_text(template):
     except InputError as error:
         assert "no field" in str(error)
     else:
-        assert [each for each in text if each not in "{}"] == [each for each in template if each not in "{}"]
+        assert [char for char in text if char not in "{}"] == [char for char in template if char not in "{}"]

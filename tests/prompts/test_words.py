@@ -26,7 +26,7 @@ def test_a_number_stands_only_for_its_whole_self(tokenizer):
     words = Words(tokenizer, len(tokenizer))
 
     def spelt(word, **options):
-        return [words.texts[each] for each in words.spellings(word, **options)]
+        return [words.texts[token] for token in words.spellings(word, **options)]
 
     assert (spelt("6"), spelt("6", named=True)) == (["6"], ["6", " six", "six"])
     assert (spelt("24", named=True), spelt("20"), spelt("20", named=True)) == ([], [], [" twenty"])
@@ -35,7 +35,7 @@ def test_a_number_stands_only_for_its_whole_self(tokenizer):
 
 def test_the_mask_hides_control_tokens_that_are_not_special_and_no_word(tokenizer):
     words = Words(tokenizer, len(tokenizer))
-    masked = {words.texts[each] for each in words.masked}
+    masked = {words.texts[token] for token in words.masked}
     assert masked > {"<think>", "<|end|>", " ", "+"} and masked.isdisjoint({" Paris", "6"})
     assert not {*words.pool} & {*words.masked}
 

@@ -13,20 +13,20 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from ....schemas.errors import InputError, about, first_line, quote, suggest
-from .delimited import TableRow, column_names, column_values, count_titles, refuse_a_header
+from .delimited import TableRow, column_names, column_values, count_titles, refuse_a_header, rows_by_place
 
 Cells = dict[int, dict[int, Any]]
 """The values that a sheet holds, by row and then by column, both from 1."""
 
 
 def unpacked_size(content: bytes) -> int:
-    """The bytes that a workbook's zip archive holds."""
+    """Return the size in bytes of what a workbook's zip archive holds."""
     with ZipFile(io.BytesIO(content)) as archive:
         return sum(entry.file_size for entry in archive.infolist())
 
 
 def workbook_rows(content: bytes, sheet: str | None, columns: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
-    """A sheet's rows by their place. `columns` names the columns of a sheet that has no header."""
+    """Return a sheet's rows by their place. `columns` names the columns of a sheet that has no header."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that saving the file would lose.
             # openpyxl gives either a cell's formula or its result.
@@ -44,7 +44,10 @@ def workbook_rows(content: bytes, sheet: str | None, columns: Sequence[str] = ()
 
 
 def _never_calculated(content: bytes) -> bool:
-    """A program that can't calculate stores 0 for each formula, and sets this flag. openpyxl reads it as always set."""
+    """Return whether a program that can't calculate saved the workbook, with 0 for each formula.
+
+    Such a program sets this flag, which openpyxl reads as always set.
+    """
     with ZipFile(io.BytesIO(content)) as archive:
         return b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
 
@@ -84,7 +87,7 @@ def _cells(results: Any, written: Any, never_calculated: bool) -> Cells:
 
 
 def _value(stored: Any, number_format: str) -> Any:
-    """A cell as it was typed: a spreadsheet stores 50% as 0.5, 007 as 7, and a day as its midnight."""
+    """Return a cell as it was typed: a spreadsheet stores 50% as 0.5, 007 as 7, and a day as its midnight."""
     match stored:
         case None | bool():
             return stored
@@ -108,8 +111,8 @@ def _text(value: Any) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _records(cells: Cells) -> Iterator[TableRow]:
-    """The rows as text, from the first column that holds anything."""
+def _table_rows(cells: Cells) -> Iterator[TableRow]:
+    """Yield the rows as text, from the first column that holds anything."""
     first = min(min(values) for values in cells.values())
     for row, values in cells.items():
         yield TableRow(row, [_text(values.get(column)) for column in range(first, max(values) + 1)], "row")
@@ -119,26 +122,25 @@ def _table(cells: Cells, merged: Any, columns: Sequence[str]) -> dict[str, dict[
     if not cells:
         return {}
     if not columns:
-        cells = dict(list(cells.items())[count_titles(list(_records(cells))) :])
+        cells = dict(list(cells.items())[count_titles(list(_table_rows(cells))) :])
     if inside := sorted(str(area) for area in merged if area.max_row >= min(cells) and area.min_row <= max(cells)):
         raise InputError(f"the cells {inside[0]} are merged. Unmerge them, and give each its value.")
-    body = list(_records(cells))
+    body = list(_table_rows(cells))
     header = TableRow(0, list(columns)) if columns else body.pop(0)
     names = list(columns) or column_names(header)
-    for record in body:
-        if record.width > len(names):
+    for row in body:
+        if row.width > len(names):
             raise InputError(
-                f"{record.place} has {record.width} cells, but only {len(names)} columns have a name. "
+                f"{row.place} has {row.width} cells, but only {len(names)} columns have a name. "
                 "Name every column, and remove any row that is not an item."
             )
-        refuse_a_header(record, header, given=bool(columns))
+        refuse_a_header(row, header, given=bool(columns))
     first = min(min(values) for values in cells.values())
-    table = [_column([cells[record.line].get(first + index) for record in body]) for index in range(len(names))]
-    rows = (dict(zip(names, values, strict=True)) for values in zip(*table, strict=True))
-    return {record.place: row for record, row in zip(body, rows, strict=True)}
+    table = [_column([cells[row.line].get(first + index) for row in body]) for index in range(len(names))]
+    return rows_by_place(body, names, table)
 
 
 def _column(values: list[Any]) -> list[Any]:
-    """A column of one type: that of its cells if all are numbers or all truth values, and else as in a CSV file."""
+    """Return a column in one type: as it is if all numbers or all truth values, and else as in a CSV file."""
     kinds = {type(value) for value in values if value is not None}
     return values if kinds <= {int, float} or kinds == {bool} else column_values(list(map(_text, values)))

@@ -67,7 +67,7 @@ def test_a_city_lies_where_it_is_said_to_and_has_no_rival_of_its_name(geonames, 
     for row, key, code in places:
         for name in filter(None, row["city"].split("; ")):
             cities = [
-                each for each in by_name.get(plain(name), []) if key == "countrycode" or each["countrycode"] == "US"
+                city for city in by_name.get(plain(name), []) if key == "countrycode" or city["countrycode"] == "US"
             ]
             here = max((city["population"] for city in cities if city[key] == code), default=0)
             if here <= 4 * max((city["population"] for city in cities if city[key] != code), default=0):
@@ -95,7 +95,7 @@ def test_the_french_days_agree_with_cldr():
 
 def test_what_comes_before_and_after_agrees_with_the_calendar_and_unicode():
     steps = [
-        each for each in two_hop() if each["intermediate_type"] in ORDERS and each["relation"] in ("next", "previous")
+        item for item in two_hop() if item["intermediate_type"] in ORDERS and item["relation"] in ("next", "previous")
     ]
     assert len(steps) > 200
     for item in steps:

@@ -85,7 +85,8 @@ def test_the_fresh_sample_shares_no_entity_with_the_first_and_has_its_mix():
     assert len({(item.cluster, item.fields["relation"]) for item in fresh}) == len(fresh) == 300
     assert not {item.cluster for item in first} & {item.cluster for item in fresh}
     mix = [
-        Counter((item.fields["intermediate_type"], item.fields["relation"]) for item in each) for each in (first, fresh)
+        Counter((item.fields["intermediate_type"], item.fields["relation"]) for item in sample)
+        for sample in (first, fresh)
     ]
     assert mix[0] + mix[0] == mix[1]
 
