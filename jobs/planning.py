@@ -16,7 +16,7 @@ from .assess.assess_job import AssessJob
 from .experiment.experiment_job import ExperimentJob
 from .fit.fit_job import FitJob
 from .job import Job
-from .probe_job import ProbeJob
+from .probe.probe_job import ProbeJob
 from .registration import registered_tests
 from .resources.known_models import KnownModels
 

@@ -28,7 +28,7 @@ from ..resources.footprint import assess_footprint
 from ..resources.known_models import KnownModels
 from ..resources.passages import tokenise_passages
 from ..resources.planned_lens import PlannedLens
-from ..resources.tasks import Labelled, TaskItems, read_tasks
+from ..resources.task_items import Labelled, TaskItems, read_tasks
 from .lens_advice import recall_table, suggest_band, verdict
 from .recall import Recall, with_baselines
 

@@ -16,7 +16,7 @@ from ...analysis.statistics.resampling import interval, means, ratios
 from ...prompts.words import Words
 from ...schemas.runtime.lens_trials import Question, Value
 from ...schemas.runtime.trials import digest
-from ..resources.tasks import Labelled
+from ..resources.task_items import Labelled
 
 ALL_TASKS = "*"
 # A question's words are its own, then as many random words, then as many of other items'.

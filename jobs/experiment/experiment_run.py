@@ -19,11 +19,11 @@ from ...storage.store import Store
 from ..model_run import ModelRun, Stage
 from ..resources.checkpoint import Checkpoint
 from ..resources.footprint import USUAL_REPLY, generation_footprint
-from .agreement import AgreementCheck
-from .calibration import Calibration, controls_of
-from .commit.decisions import decisions_of
-from .commit.dependence import readout_name
+from .agreement_check import AgreementCheck
+from .commit.cell_settings import decisions_of
+from .commit.field_changes import readout_name
 from .commit.trial_store import Stored, TrialStore
+from .mean_norms import Calibration, controls_of
 from .plan.filters import Drop, drops_by_answer
 from .plan.item_resolver import calibration_name
 from .plan.model_resources import ModelResources

@@ -24,7 +24,7 @@ from ...schemas.spec.contrast_spec import GradeSpec
 from ...schemas.spec.format_spec import FormatSpec
 from ...storage.store import Rows, Store, owners
 from ..registration import differences
-from .commit.dependence import altered_settings, differ, filled_in, readout_name, with_former_names
+from .commit.field_changes import altered_settings, differ, filled_in, readout_name, with_former_names
 from .commit.grades import Grades
 from .conclusions import conclude, last_analysed, remember
 

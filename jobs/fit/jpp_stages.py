@@ -21,7 +21,7 @@ from ..model_run import Stage
 from ..resources.checkpoint import Checkpoint
 from ..resources.passages import tokenise_passages
 from ..resources.stored_sums import StoredSums, lens_file
-from ..resources.tasks import Labelled, TaskItems, read_tasks
+from ..resources.task_items import Labelled, TaskItems, read_tasks
 
 _CLUSTER_PASSAGES, _QUESTIONS_PER_UNIT = 1000, 64
 

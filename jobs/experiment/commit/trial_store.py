@@ -16,7 +16,7 @@ from ....storage.store import Store, owners
 from ...model_run import Decisions, changed
 from ..plan.model_resources import ModelResources
 from ..plan.trial_plan import TrialPlan
-from .dependence import altered_settings, with_former_names
+from .field_changes import altered_settings, with_former_names
 from .grades import Grades
 from .table_rows import edit_rows, rank_rows, readout_rows, score_rows
 

@@ -19,7 +19,7 @@ from ....schemas.spec.model_spec import LensSpec
 from ....schemas.spec.readout_spec import ReadoutSpec
 from ....storage.store import Store
 from ...fit.fit_job import FitJob
-from ...probe_job import PlannedProbe, ProbeJob
+from ...probe.probe_job import PlannedProbe, ProbeJob
 from ...resources.checkpoint import Checkpoint
 from ...resources.planned_lens import PlannedLens
 

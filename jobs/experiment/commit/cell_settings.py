@@ -9,7 +9,7 @@ from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec,
 from ...model_run import Decisions
 from ..plan.model_resources import ModelResources
 from ..plan.trial_plan import TrialPlan
-from .dependence import readout_name
+from .field_changes import readout_name
 
 _NOT_OF_A_ROW = {"conditions": True, "where": True, "optional": True, "readout": True, "sampling": {"samples"}}
 

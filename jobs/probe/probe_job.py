@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..lens.files.lens_file import read_matrices, write_matrices
-from ..prompts.items import Item, field_text
-from ..prompts.regions import Regions
-from ..prompts.tokenising import Prompter
-from ..schemas.errors import InputError, Unusable, about, quote, suggest
-from ..schemas.fields.layers import describe_layers, resolve_layers
-from ..schemas.runtime.hardware import Footprint
-from ..schemas.runtime.recordings import Readout
-from ..schemas.runtime.records import JobRecord, ModelRecord
-from ..schemas.runtime.trials import Decoding, EngineName, GenerateSetup, Generation, Key, Trial, Unit, digest
-from ..schemas.spec.kinds.probe_spec import ProbeSpec
-from ..storage.store import Store
-from .job import Job
-from .model_run import ModelRun, Stage, changed
-from .resources.checkpoint import Checkpoint
-from .resources.footprint import generation_footprint
-from .resources.stored_sums import lens_file
+from ...lens.files.lens_file import read_matrices, write_matrices
+from ...prompts.items import Item, field_text
+from ...prompts.regions import Regions
+from ...prompts.tokenising import Prompter
+from ...schemas.errors import InputError, Unusable, about, quote, suggest
+from ...schemas.fields.layers import describe_layers, resolve_layers
+from ...schemas.runtime.hardware import Footprint
+from ...schemas.runtime.recordings import Readout
+from ...schemas.runtime.records import JobRecord, ModelRecord
+from ...schemas.runtime.trials import Decoding, EngineName, GenerateSetup, Generation, Key, Trial, Unit, digest
+from ...schemas.spec.kinds.probe_spec import ProbeSpec
+from ...storage.store import Store
+from ..job import Job
+from ..model_run import ModelRun, Stage, changed
+from ..resources.checkpoint import Checkpoint
+from ..resources.footprint import generation_footprint
+from ..resources.stored_sums import lens_file
 
 
 class ProbeRun(ModelRun[ProbeSpec]):

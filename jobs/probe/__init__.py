@@ -1,0 +1,1 @@
+"""`kind: probe`: learning the direction that tells two classes of items apart."""
