@@ -1,1 +1,1 @@
-"""One module per job kind: from a spec to stages and units, and from rows to results."""
+"""One folder per job kind: from a spec to stages and units, and from rows to results."""

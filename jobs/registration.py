@@ -23,18 +23,24 @@ from ..storage.atomic import atomically
 
 _OF_THE_MACHINE = {"replicas", "unit_size", "output"}
 _OF_A_MODEL = {"parallel", "devices"}
+_PATHS = {"path", "source", "id", "label"}
 
 
 class Version(BaseModel):
+    """One entry of a registration file: the design as it stood at one time."""
+
     time: AwareDatetime
     trials_stored: int
-    """Those that the job had in the store by then."""
+    """How many trials the job had in the store by then."""
     tests: int | None = None
     """The confirmatory tests of the whole spec file. An older file has only their contrasts, in `design`."""
     design: dict[str, Any]
 
     def after_results(self, began: datetime | None) -> bool:
-        """`began` is the start of a job with results. It tells even if that was registered against another store."""
+        """Say whether this version was written when the job already had results.
+
+        `began` is the start of a job with results. It tells even if that was registered against another store.
+        """
         return self.trials_stored > 0 or bool(began and began < self.time)
 
 
@@ -54,7 +60,7 @@ def _read_versions(file: Path) -> list[Version]:
 
 
 def registered_tests(file: Path) -> int:
-    """The largest Bonferroni divisor that a registration or its amendments have fixed; 0 where there is none."""
+    """Return the largest Bonferroni divisor that a registration or its amendments have fixed, or else 0."""
     counts = (
         version.design.get("confirmatory_contrasts", 0) if version.tests is None else version.tests
         for version in _read_versions(file)
@@ -64,6 +70,8 @@ def registered_tests(file: Path) -> int:
 
 @dataclass(frozen=True)
 class Registrable:
+    """An experiment's present design, which can be written to its registration file or compared with it."""
+
     file: Path
     design: dict[str, Any]
     tests: int | None = None
@@ -79,18 +87,21 @@ class Registrable:
         fits: Sequence[JobSpec] = (),
         tests: int | None = None,
     ) -> "Registrable":
-        """`confirmatory` counts such contrasts in the spec's file, and `fits` are its earlier jobs."""
+        """Make the design of a spec and its items, in a form that is the same on any machine.
+
+        `confirmatory` counts such contrasts in the spec's file, and `fits` are its earlier jobs.
+        """
         design = _portable(spec, file.parent)
         del design["items"]["revision"]  # A data set's newest commit may change, and leave the items as they were.
-        design["items"] |= {"count": len(items), "hash": digest([(each.id, each.fields) for each in items])}
+        design["items"] |= {"count": len(items), "hash": digest([(item.id, item.fields) for item in items])}
         design["confirmatory_contrasts"] = confirmatory
-        used = [each for each in fits if f'"job:{each.name}"' in spec.model_dump_json()]
-        design["fits"] = {each.name: _portable(each, file.parent) for each in used}
+        used = [fit for fit in fits if f'"job:{fit.name}"' in spec.model_dump_json()]
+        design["fits"] = {fit.name: _portable(fit, file.parent) for fit in used}
         return cls(file, design, tests)
 
     def register(self, trials_stored: int, amend: bool) -> bool:
-        """Whether there was anything to write."""
-        versions = self._pending(amend)
+        """Add the design to the file, unless it is the latest there already. Return whether it was added."""
+        versions = self._versions_to_extend(amend)
         if versions is None:
             return False
         versions.append(Version(time=now(), trials_stored=trials_stored, tests=self.tests, design=self.design))
@@ -102,10 +113,11 @@ class Registrable:
         return True
 
     def check(self, amend: bool) -> None:
-        """Refuse what `register` would."""
-        self._pending(amend)
+        """Refuse what `register` would, and write nothing."""
+        self._versions_to_extend(amend)
 
-    def _pending(self, amend: bool) -> list[Version] | None:
+    def _versions_to_extend(self, amend: bool) -> list[Version] | None:
+        """Return the file's versions, or None if the last is this design. Refuse a change that is no amendment."""
         versions = _read_versions(self.file)
         if versions and not (changes := differences(versions[-1].design, self.design)):
             return None
@@ -117,6 +129,7 @@ class Registrable:
         return versions
 
     def standing(self, began: datetime | None) -> Registration:
+        """Return how the design, and each of its contrasts, stands to the first version in the file."""
         if not (versions := _read_versions(self.file)):
             return Registration()
         first, last = versions[0], versions[-1]
@@ -134,12 +147,12 @@ class Registrable:
         return result
 
     def _standing_of(self, name: str, versions: Sequence[Version], changes: Mapping[tuple[str, ...], str]) -> Standing:
-        if not any(name in each.design.get("contrasts", ()) for each in versions):
+        if not any(name in version.design.get("contrasts", ()) for version in versions):
             return "exploratory"
         first = versions[0].design
         # Other contrasts and new metrics leave this one as it was. So does their number, unless it shares a threshold.
-        apart: set[tuple[str, ...]] = set()
-        apart |= {("contrasts", other) for other in {*first.get("contrasts", ()), *self.design["contrasts"]} - {name}}
+        others = {*first.get("contrasts", ()), *self.design["contrasts"]} - {name}
+        apart: set[tuple[str, ...]] = {("contrasts", other) for other in others}
         apart |= {("metrics", new) for new in {*self.design["metrics"]} - {*first.get("metrics", ()), "correct"}}
         if not self.design["contrasts"][name]["confirmatory"]:
             apart.add(("confirmatory_contrasts",))
@@ -147,31 +160,26 @@ class Registrable:
 
 
 def _portable(spec: JobSpec, folder: Path) -> dict[str, Any]:
-    """The spec without what differs between two clones or two machines."""
+    """Return the spec without what differs between two clones or two machines."""
 
-    def relative(value: Any) -> Any:
+    def relative(value: Any, key: str = "") -> Any:
         if isinstance(value, dict):
-            return {
-                key: os.path.relpath(each, folder) if _is_a_path(key, each) else relative(each)
-                for key, each in value.items()
-            }
+            return {name: relative(inner, name) for name, inner in value.items()}
+        if key in _PATHS and isinstance(value, str) and Path(value).is_absolute():
+            return os.path.relpath(value, folder)
         return list(map(relative, value)) if isinstance(value, list) else value
 
     design = spec.model_dump(mode="json", exclude=_OF_THE_MACHINE | {"model", "models"})
-    models = [relative(each.model_dump(mode="json", exclude=_OF_A_MODEL)) for each in spec.chosen_models]
-    return relative(design) | {"models": {each["label"]: each for each in models}}
-
-
-def _is_a_path(key: str, value: Any) -> bool:
-    return key in ("path", "source", "id", "label") and isinstance(value, str) and Path(value).is_absolute()
+    models = [relative(model.model_dump(mode="json", exclude=_OF_A_MODEL)) for model in spec.chosen_models]
+    return relative(design) | {"models": {model["label"]: model for model in models}}
 
 
 def differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], str]:
-    """Each change in words, by its path. A field that a later jsvc adds, empty, is none."""
+    """Return each change in words, by its path. An empty field that a later jsvc adds is no change."""
     if isinstance(old, dict) and isinstance(new, dict):
         keys = [key for key in old | new if key in old or new[key]]
-        pairs = (differences(old.get(key), new.get(key), (*path, key)) for key in keys)
-        return {place: words for each in pairs for place, words in each.items()}
+        by_key = (differences(old.get(key), new.get(key), (*path, key)) for key in keys)
+        return {place: words for found in by_key for place, words in found.items()}
     if old == new:
         return {}
     name = ".".join(path)

@@ -69,7 +69,7 @@ class Reader:
             raise InputError(
                 f"{error}. A lens reads single tokens: track a shorter word, or its first token."
             ) from None
-        resources.note(None, planned.readout)
+        resources.mark_used(None, planned.readout)
         trial = reading_of(Trial(Key("text", "text", "clean"), resolver.prompt_ids, Decoding(0)), planned)
         assert trial
         (output,) = self._start().generate([trial])
@@ -88,7 +88,7 @@ class Reader:
         """Only once the first text has passed its checks, since the weights may take an hour."""
         if not self._engine:
             self._resources.checkpoint.fetch()
-            self._resources.reconcile_with_store()
+            self._resources.hash_used()
             many = self._cards > 1
             placement = Placement("pipeline" if many else "single", max(self._cards, 1), bool(self._cards), 0)
             engine = start_engine(*self._resources.setup(masks=True), Site(placement))

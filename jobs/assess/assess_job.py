@@ -1,270 +1,21 @@
-"""`kind: assess`: whether lenses can be trusted on a model. All are scored on the same items, beside the logit lens.
+"""`kind: assess`: a job that measures whether lenses can be trusted on a model."""
 
-Each trial's output is kept under a fingerprint of all that decides it, so a job resumes, and grows, as others do.
-"""
-
-import json
-import random
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
-from urllib.parse import quote as percent_encode
-
-from ...prompts.items import Item, pin, read_items
-from ...prompts.words import Words
-from ...schemas.errors import about, quote
-from ...schemas.fields.layers import Layers, describe_layers, resolve_layers
-from ...schemas.loading.documents import parse_json, read_text
-from ...schemas.runtime.hardware import Footprint
-from ...schemas.runtime.lens_trials import LOGIT, AssessSetup, Measure, Question, Value
-from ...schemas.runtime.records import JobRecord, ModelRecord
-from ...schemas.runtime.trials import EngineName, Key, Unit, digest
+from ...schemas.errors import about
+from ...schemas.runtime.records import JobRecord
 from ...schemas.spec.kinds.assess_spec import AssessSpec
 from ...storage.store import Store
-from ..fit.fit_job import FitJob
 from ..job import Job
-from ..model_run import ModelRun, Stage
 from ..resources.checkpoint import Checkpoint
-from ..resources.footprint import assess_footprint
+from ..resources.earlier_jobs import Jobs
 from ..resources.known_models import KnownModels
-from ..resources.passages import tokenise_passages
-from ..resources.planned_lens import PlannedLens
-from ..resources.task_items import Labelled, TaskItems, read_tasks
-from .lens_advice import recall_table, suggest_band, verdict
-from .recall import Recall, with_baselines
-
-Rows = list[dict[str, Any]]
-
-_QUESTIONS_PER_UNIT, _LAYERS_PER_UNIT = 64, 16
-
-
-class AssessRun(ModelRun[AssessSpec]):
-    def __init__(
-        self,
-        spec: AssessSpec,
-        store: Store,
-        tasks: Mapping[str, list[Item]],
-        checkpoint: Checkpoint,
-        fits: Mapping[str, FitJob],
-    ) -> None:
-        super().__init__(spec, store, [item for own in tasks.values() for item in own], checkpoint)
-        self._file = f"measured-{percent_encode(self.label, safe='')}.json"
-        self._lenses = {}
-        for name, lens in spec.lenses_of(checkpoint.spec).items():
-            with about(self._path_of(name)):
-                self._lenses[name] = PlannedLens(lens, checkpoint, store, fits)
-            self.warnings += [f"{name}: {each}" if spec.lenses else each for each in self._lenses[name].warnings]
-        self._choose_layers()
-
-        self._tasks, self._questions = None, []
-        if tasks:
-            self._tasks = TaskItems(spec.chosen_tasks, tasks, spec.recall, checkpoint)
-            self._questions = with_baselines(self._tasks.labelled, self._tasks.words, spec.seed)
-            self.dropped = dict(self._tasks.dropped)
-        self._setup = self._plan_setup()
-        self._measures = list(self._plan_measures())
-
-    def _path_of(self, lens: str) -> str:
-        return f"lenses.{lens}" if self.spec.lenses else "lens"
-
-    def _choose_layers(self) -> None:
-        spec, depth = self.spec, self.checkpoint.depth
-        common = set.intersection(*(set(lens.layers) for lens in self._lenses.values()))
-        with about("layers"):
-            holder = "what the lenses share" if len(self._lenses) > 2 else "the lens"
-            self._layers = resolve_layers(spec.layers, depth, common, holder)
-
-        def within(path: str, given: Layers | None, usual: Sequence[int]) -> tuple[int, ...]:
-            if given is not None:
-                with about(path):
-                    return resolve_layers(given, depth, self._layers, "the assessment")
-            return tuple(layer for layer in self._layers if layer in usual) or self._layers
-
-        # The J++ paper's seven, fixed beforehand: the best of all layers would reward chance.
-        eighths = [round(eighth * depth / 8) for eighth in range(1, 8)]
-        self._recall_layers = within("recall.layers", spec.recall.layers, eighths)
-        self._damage_layers = within(
-            "damage.layers", spec.damage.layers, resolve_layers("medium", depth, range(depth), "")
-        )
-
-    def _plan_setup(self) -> AssessSetup:
-        spec, checkpoint, passages = self.spec, self.checkpoint, dict[str, Any]()
-        if set(spec.measures) != {"recall"}:
-            with about("text"):
-                items = read_items(pin(spec.text, None))
-                passages, _ = tokenise_passages(items, checkpoint, spec.max_tokens, spec.skip_first)
-        pool = (self._tasks.words if self._tasks else Words(checkpoint.tokenizer, checkpoint.vocabulary)).pool
-        draws = (random.Random(digest(spec.seed, "damage", item)) for item in passages)
-        return AssessSetup(
-            checkpoint.source,
-            lenses={name: (lens.spec.fold_gain, lens.spec.centre) for name, lens in self._lenses.items()},
-            layers=self._layers,
-            masked=self._tasks.masked(self._questions) if self._tasks else (),
-            k=spec.recall.k,
-            passages=tuple(passages.values()),
-            skip_first=spec.skip_first,
-            damage_layers=self._damage_layers,
-            damage_words=tuple(tuple(draw.sample(pool, min(spec.damage.words, len(pool)))) for draw in draws),
-            terms=spec.decomposition.k,
-            positions=spec.decomposition.positions,
-            seed=spec.seed,
-        )
-
-    def _plan_measures(self) -> Iterator[Measure]:
-        wanted, work = self.spec.measures, sum(map(len, self._setup.passages))
-        for lens in self._lenses:
-            for kind in ("curves", "decomposition"):
-                for layer in self._layers if kind in wanted else ():
-                    yield Measure(f"the {kind} of {lens} at layer {layer}", kind, lens, layer, work)
-            if "curves" in wanted and lens != LOGIT:  # The logit lens's directions are the same at every layer.
-                yield Measure(f"the geometry of {lens}", "geometry", lens, -1, work)
-            if "damage" in wanted:
-                yield Measure(f"the damage of {lens}", "damage", lens, -1, work)
-
-    @property
-    def trial_count(self) -> int:
-        return len(self._questions) + len(self._measures)
-
-    def preview(self) -> dict[str, Any]:
-        decode, prompts = self.checkpoint.tokenizer.decode, dict[str, Any]()
-        for each in self._tasks.labelled if self._tasks else ():
-            question, ids = each.question, each.question.token_ids
-            text = f"{decode(ids)}\n(read at {decode([ids[question.position]])!r}, for {', '.join(each.intermediates)})"
-            prompts.setdefault(each.task, {"item": question.item, "text": text, "tokens": len(ids)})
-        layers = {"recall": self._recall_layers, "damage": self._damage_layers}
-        chosen = {name: list(own) for name, own in layers.items() if name in self.spec.measures}
-        return {"prompts": prompts, "layers": {"assessed": list(self._layers), **chosen}}
-
-    def reconcile_with_store(self, earlier: ModelRecord | None) -> None:
-        self._hashes = {name: lens.hashes(self._layers) for name, lens in self._lenses.items()}
-        stored = {}
-        if path := self.store.fetch(self.spec.name, self._file):
-            with about(repr(str(path))):
-                stored = parse_json(read_text(path))
-        decisions = self._decisions()
-        self._continue_record(earlier, decisions if stored else (), decisions)
-        self.record.provenance["lenses"] = {
-            name: lens.provenance | {"hashes": {str(layer): each for layer, each in self._hashes[name].items()}}
-            for name, lens in self._lenses.items()
-        }
-        basis = decisions["assessment"]
-        ranking = digest(basis, self._hashes, self._setup.masked)
-        self._fingerprints = {each.item: digest(ranking, each) for each in self._questions}
-        for each in self._measures:
-            own = decisions[{"geometry": "curves"}.get(each.kind, each.kind)]
-            self._fingerprints[each.item] = digest(basis, own, decisions[f"lens {each.lens}"], each)
-        self._outputs = {item: stored[each] for item, each in self._fingerprints.items() if each in stored}
-        self.record.trials_done = len(self._outputs)
-
-    def _decisions(self) -> dict[str, dict[str, Any]]:
-        spec, setup = self.spec, self._setup
-        text = {"max_tokens": spec.max_tokens, "skip_first": spec.skip_first, "text": digest(setup.passages)[:16]}
-        by_measure = {
-            "recall": _under("recall", spec.recall.model_dump() | {"layers": describe_layers(self._recall_layers)}),
-            "curves": text | {"recall.k": spec.recall.k},
-            "damage": text | {"damage.words": spec.damage.words, "damage.layers": describe_layers(self._damage_layers)},
-            "decomposition": text | _under("decomposition", spec.decomposition.model_dump()),
-        }
-        decisions = {
-            "assessment": self.checkpoint.decisions | {"seed": spec.seed, "layers": describe_layers(self._layers)}
-        }
-        for name, lens in self._lenses.items():
-            path = LOGIT if name == LOGIT else self._path_of(name)
-            decisions[f"lens {name}"] = _under(path, lens.spec.model_dump(exclude={"source"})) | {
-                f"{path} (its matrix at layer {layer})": each for layer, each in self._hashes[name].items()
-            }
-        return decisions | {measure: by_measure[measure] for measure in spec.measures}
-
-    def pending(self) -> dict[EngineName, int]:
-        return {"hooked": count} if (count := self.trial_count - len(self._outputs)) else {}
-
-    def footprint(self, engine: EngineName) -> Footprint:
-        return assess_footprint(self.checkpoint, self.spec.max_tokens, "decomposition" in self.spec.measures)
-
-    def stages(self) -> Iterator[Stage]:
-        def left(trials: Sequence[Question | Measure]) -> dict[str, list[Question | Measure]]:
-            return {each.item: [each] for each in trials if each.item not in self._outputs}
-
-        units = self._cut_into_units(0, left(self._questions), _QUESTIONS_PER_UNIT)
-        units += self._cut_into_units(1, left(self._measures), _LAYERS_PER_UNIT)
-        if units:
-            by_lens = {name: own for name, lens in self._lenses.items() if (own := lens.matrices(self._hashes[name]))}
-            matrices = {layer: {name: own[layer] for name, own in by_lens.items()} for layer in self._layers}
-            yield Stage(self._setup, matrices, units, self._commit)
-
-    def _commit(self, unit: Unit, outputs: Mapping[str, Any]) -> None:
-        self._outputs |= outputs
-        with self.store.writing(self.spec.name, self._file) as path:
-            path.write_text(json.dumps({self._fingerprints[item]: each for item, each in self._outputs.items()}))
-        self.record.trials_done = len(self._outputs)
-
-    def results(self) -> tuple[Rows, Rows]:
-        """The rows of `assessments` and of `ranks`. It also puts the verdict in the record."""
-        values: dict[str, list[Value]] = {lens: [] for lens in self._lenses}
-        for measure in self._measures:
-            values[measure.lens] += [Value(*each) for each in self._outputs[measure.item]]
-        for own in values.values():
-            band = suggest_band(own)
-            own += [
-                Value("band", "", each.layer, each.layer in band, each.n) for each in own if each.measure == "kurtosis"
-            ]
-
-        lines, recall, items = self._notes(), None, self._scored_items()
-        if items:
-            ranks = {each.question.item: self._outputs[each.question.item]["ranks"] for each in items}
-            recall = Recall(items, ranks, self.spec.recall.k, self._layers, self._recall_layers)
-            values = {lens: [*recall.values(lens), *own] for lens, own in values.items()}
-            title = f"recall@{self.spec.recall.k}, at the best of layers {describe_layers(self._recall_layers)}:"
-            lines += recall_table(title, recall, values)
-        if self.dropped:
-            lines.append(f"{len(self.dropped)} of {len(self.items)} items are left out. The `items` table says why.")
-        for lens in [*self._lenses][:-1]:
-            lines += verdict(lens, values[lens], recall, self.spec.seed)
-        self.record.findings = lines
-        rows = [
-            {"lens": lens, **each._asdict(), "value": float(each.value)} for lens, own in values.items() for each in own
-        ]
-        return rows, [row for each in items for row in self._rank_rows(each)]
-
-    def _scored_items(self) -> list[Labelled]:
-        """What one lens learnt from is left out for all, so that they are compared on the same items."""
-        if not self._tasks:
-            return []
-        lenses = self.record.provenance["lenses"]
-        learnt = {key: name for name, own in lenses.items() for key in own.get("learnt_from", ())}
-        self.dropped = dict(self._tasks.dropped)
-        for each in self._tasks.labelled:
-            item = each.question.item
-            if each.key in learnt:
-                self.dropped[item] = f"the lens {quote(learnt[each.key])} learnt from it"
-            elif fault := self._tasks.fault(each, self._outputs[item]["token"]):
-                self.dropped[item] = fault
-        return [each for each in self._tasks.labelled if each.question.item not in self.dropped]
-
-    def _notes(self) -> list[str]:
-        lines = []
-        for name, own in self.record.provenance["lenses"].items():
-            if self._tasks and "jpp" in (own.get("method"), own.get("layout")) and "learnt_from" not in own:
-                lines.append(f"{name}: a J++ lens learns from labelled items. Its recall on those flatters it.")
-        return lines
-
-    def _rank_rows(self, labelled: Labelled) -> Iterator[dict[str, Any]]:
-        question = labelled.question
-        for lens, ranks in self._outputs[question.item]["ranks"].items():
-            key = Key(question.item, labelled.task, lens)._asdict() | {"position": question.position}
-            for word, own in zip(labelled.intermediates, ranks, strict=False):  # The baselines' words follow.
-                for layer, rank in zip(self._layers, own, strict=True):
-                    yield key | {"layer": layer, "concept": word, "rank": rank}
+from ..resources.task_items import read_tasks
+from .assess_run import AssessRun
 
 
 class AssessJob(Job[AssessSpec, AssessRun]):
-    def __init__(
-        self,
-        spec: AssessSpec,
-        store: Store,
-        gpu: bool,
-        fits: Mapping[str, FitJob],
-        known: KnownModels | None = None,
-    ) -> None:
+    """A job that scores lenses on the same items, and stores the tables `assessments` and `ranks`."""
+
+    def __init__(self, spec: AssessSpec, store: Store, gpu: bool, fits: Jobs, known: KnownModels | None = None) -> None:
         """`fits` are the earlier jobs of the spec file."""
         self._fits = fits
         with about("tasks" if spec.tasks else "items"):
@@ -277,13 +28,9 @@ class AssessJob(Job[AssessSpec, AssessRun]):
 
     def finish(self, record: JobRecord) -> None:
         """A model with a trial set aside gets no results: a mean of what happened to work would pass for the whole."""
-        results = {part.label: part.results() for part in self.model_runs if not part.record.set_aside}
-        gone = {each.model for each in record.models} - {part.label for part in self.model_runs}
+        results = {run.label: run.results() for run in self.model_runs if not run.record.set_aside}
+        gone = {model.model for model in record.models} - {run.label for run in self.model_runs}
         for index, table in enumerate(("assessments", "ranks")):
             kept = {label: self.store.read(table, record.job, label) for label in gone}
-            self.store.replace(table, record.job, kept | {label: own[index] for label, own in results.items()})
+            self.store.replace(table, record.job, kept | {label: tables[index] for label, tables in results.items()})
         self.save_items(record)
-
-
-def _under(path: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{path}.{key}": value for key, value in settings.items()}

@@ -12,6 +12,8 @@ _PROBE = -1
 
 
 class AgreementCheck:
+    """A sample of vLLM's trials, and the count of their tokens that the hooked engine would have written too."""
+
     def __init__(self, on_vllm: Iterable[Trial]) -> None:
         firsts = (trial for trial in on_vllm if trial.key.sample == 0)
         self._sample = [_greedy(trial) for trial in sorted(firsts, key=lambda trial: digest(trial.key))[:_TEXTS]]
@@ -20,15 +22,19 @@ class AgreementCheck:
 
     @property
     def probes(self) -> list[Unit]:
-        """For vLLM. Sampled text would disagree by chance, so its prompts are decoded greedily for the check."""
+        """The units that vLLM runs for this check alone.
+
+        Sampled text would disagree by chance, so its prompts are decoded greedily for the check.
+        """
         return _unit("probes", [trial for trial in self._sample if trial.key.sample == _PROBE])
 
     @property
     def keys(self) -> set[Key]:
+        """The keys of the sampled trials."""
         return {trial.key for trial in self._sample}
 
     def replays(self, stored: Mapping[Key, Sequence[int]]) -> list[Unit]:
-        """For the hooked engine, once vLLM has written the tokens of `keys`."""
+        """Return the units in which the hooked engine reads the sample's text, once vLLM has written it."""
         written = {**stored, **self._probed}
         texts = [(trial, tuple(written[trial.key])) for trial in self._sample if trial.key in written]
         return _unit("replays", [replace(trial, decoding=Decoding(len(ids)), forced=ids) for trial, ids in texts])

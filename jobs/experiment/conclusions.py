@@ -24,16 +24,17 @@ class _Saved:
 
 
 def _hashes(record: JobRecord) -> list[str | None]:
-    return [part.provenance.get(name) for part in record.models for name in ("spec_hash", "items_hash")]
+    return [model.provenance.get(name) for model in record.models for name in ("spec_hash", "items_hash")]
 
 
 def remember(store: Store, record: JobRecord, design: Design, runs: Sequence[ModelTrials]) -> None:
+    """Save the design and the trials' keys, so that a regrade can analyse the job again."""
     with store.writing(record.job, _FILE) as path:
         path.write_bytes(TypeAdapter(_Saved).dump_json(_Saved(_hashes(record), design, runs)))
 
 
 def conclude(store: Store, record: JobRecord, design: Design, runs: Sequence[ModelTrials]) -> None:
-    """The caller holds the job, and saves its record."""
+    """Analyse a job's rows, and store the contrasts. The caller holds the job, and saves its record."""
     if design.table == "generations":  # Only text can be graded again.
         remember(store, record, design, runs)
     store.replace("contrasts", record.job, {})  # Should the analysis fail, older estimates must not pass for its own.
@@ -48,7 +49,7 @@ def conclude(store: Store, record: JobRecord, design: Design, runs: Sequence[Mod
 
 
 def last_analysed(store: Store, record: JobRecord) -> tuple[Design, Sequence[ModelTrials]] | None:
-    """None unless the record's spec has run to its end."""
+    """Return what `remember` saved, or None unless the record's spec has run to its end."""
     if not (path := store.fetch(record.job, _FILE)):
         return None
     try:

@@ -1,9 +1,7 @@
 """`kind: generate`, `score` and `read`: every item in every format under every condition, and their contrasts."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from ...analysis.design import ControlPair, Design, DesignItem, Family, ModelTrials
 from ...analysis.results import check, plan_tests
@@ -14,6 +12,7 @@ from ...storage.store import Store
 from ..job import Job
 from ..registration import Registrable
 from ..resources.checkpoint import Checkpoint
+from ..resources.earlier_jobs import Jobs
 from ..resources.known_models import KnownModels
 from .conclusions import conclude
 from .experiment_run import ExperimentRun
@@ -21,22 +20,29 @@ from .regrade import regrade_stored_text
 
 
 class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
+    """A job that runs trials on each model, and concludes with the contrasts between its cells."""
+
     def __init__(
         self,
         spec: ExperimentSpec,
         store: Store,
         gpu: bool,
-        earlier: Mapping[str, Any],
+        earlier: Jobs,
         confirmatory: int,
         known: KnownModels | None = None,
     ) -> None:
         """`earlier` has the jobs before it in the spec file, and `confirmatory` counts such contrasts in all."""
         self._gpu, self._earlier, self._confirmatory = gpu, earlier, confirmatory
         super().__init__(spec, store, gpu, known)
-        planned = [
-            ModelTrials(part.label, part.checkpoint.depth, keys) for part in self.model_runs if (keys := part.keys)
+        self.tests, self.untested = plan_tests(self._design, self._model_trials())
+
+    def _model_trials(self) -> list[ModelTrials]:
+        """Return what the analysis must know of each model that has an item left."""
+        return [
+            ModelTrials(run.label, run.checkpoint.depth, keys, run.record.engines, run.record.agreement)
+            for run in self.model_runs
+            if (keys := run.keys)
         ]
-        self.tests, self.untested = plan_tests(self._design, planned)
 
     def join_family(self, family: Family) -> None:
         """Share a Bonferroni threshold with the confirmatory tests of the whole spec file."""
@@ -44,21 +50,22 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
 
     @cached_property
     def _design(self) -> Design:
+        """What the analysis must know of the spec and its items."""
         spec, conditions = self.spec, self.spec.conditions
         readouts = list(filter(None, map(spec.readout_of, spec.formats)))
-        concepts = list(dict.fromkeys(name for each in readouts for name in each.track))
+        concepts = list(dict.fromkeys(name for readout in readouts for name in readout.track))
         sides = {"readouts": readouts, "ranks": concepts, "edits": spec.record}
-        controls = {name: each for name, each in conditions.items() if each.control_seeds}
+        controls = {name: condition for name, condition in conditions.items() if condition.control_seeds}
         return Design(
             table=spec.table,
             cells=spec.cells,
             items=[DesignItem(item.id, item.fields, item.cluster) for item in self.items],
             metrics=spec.metrics,
             contrasts=spec.contrasts,
-            clean=[name for name, each in conditions.items() if not each.edit],
-            seeds={name: seeds for name, each in conditions.items() if (seeds := seeds_of(each))},
+            clean=[name for name, condition in conditions.items() if not condition.edit],
+            seeds={name: seeds for name, condition in conditions.items() if (seeds := seeds_of(condition))},
             sweeps=[name for name in conditions if sweep_of(name, conditions)],
-            controls={name: ControlPair(str(each.edit), str(each.treatment)) for name, each in controls.items()},
+            controls={name: ControlPair(str(edit.edit), str(edit.treatment)) for name, edit in controls.items()},
             filtered_on=[spec.cell(rule.cell) for rule in spec.filters.values() if rule.cell],
             graded=isinstance(spec, GenerateSpec) and spec.grade is not None,
             grade_at={name: form.grade_at for name, form in spec.formats.items()},
@@ -81,16 +88,16 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         return ExperimentRun(spec, self.store, items, checkpoint, self._earlier, self._on_one_engine, self._gpu)
 
     def registrable(self) -> Registrable:
-        makers = [each.spec for each in self._earlier.values()]
+        makers = [job.spec for job in self._earlier.values()]
         tests = self._design.family.size if self._design.family else None
         return Registrable.of(self.spec.registration, self.spec, self.items, self._confirmatory, makers, tests)
 
     def reconcile_with_store(self) -> JobRecord:
         record = super().reconcile_with_store()
-        for part in record.models:
-            if part.trials_kept:  # Their items are read from this file once the job is held.
-                self.store.check_files("items", record.job, part.model)
-        if count := sum(part.outdated_grades for part in self.model_runs):
+        for model in record.models:
+            if model.trials_kept:  # Their items are read from this file once the job is held.
+                self.store.check_files("items", record.job, model.model)
+        if count := sum(run.outdated_grades for run in self.model_runs):
             record.warnings.append(
                 f"{count:,} stored trials were graded by an earlier version of the graders. Submitting regrades them."
             )
@@ -98,10 +105,10 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
 
     def save_items(self, record: JobRecord) -> None:
         super().save_items(record)
-        self.store.replace("trials", record.job, {part.label: part.counted_trials() for part in self.model_runs})
+        self.store.replace("trials", record.job, {run.label: run.counted_trials() for run in self.model_runs})
 
     def update_grades(self, record: JobRecord) -> str | None:
-        if not any(part.outdated_grades for part in self.model_runs):
+        if not any(run.outdated_grades for run in self.model_runs):
             return None
         trials, changed = regrade_stored_text(self.store, record)
         return (
@@ -110,13 +117,8 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         )
 
     def finish(self, record: JobRecord) -> None:
-        runs = [
-            ModelTrials(part.label, part.checkpoint.depth, keys, part.record.engines, part.record.agreement)
-            for part in self.model_runs
-            if (keys := part.keys)
-        ]
-        empty = [f"On {part.label}, {part.emptiness}." for part in self.model_runs if part.emptiness]
-        if runs:
+        empty = [f"On {run.label}, {run.emptiness}." for run in self.model_runs if run.emptiness]
+        if runs := self._model_trials():
             conclude(self.store, record, self._design, runs)
             record.warnings += empty
         else:

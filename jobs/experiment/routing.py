@@ -12,7 +12,10 @@ from ..model_run import changed
 def route(
     spec: ExperimentSpec, confirmatory: Mapping[str, Collection[str]], stored: Mapping[str, EngineName], gpu: bool
 ) -> dict[str, EngineName]:
-    """`confirmatory` has the cells of each such contrast, and `stored` the engine of each cell that has rows."""
+    """Return the engine of each cell, and refuse a change of engine for a cell that has rows.
+
+    `confirmatory` has the cells of each such contrast, and `stored` the engine of each cell that has rows.
+    """
     wanted = spec.engine == "vllm" or (spec.engine == "auto" and gpu and find_spec("vllm") is not None)
     wanted &= spec.table == "generations"
     engines: dict[str, EngineName] = {
@@ -36,6 +39,7 @@ def route(
 
 
 def require_vllm() -> None:
+    """Refuse to go on if vLLM is not installed."""
     if not find_spec("vllm"):
         raise InputError(
             "this job's clean cells run on vLLM, which is not installed. "

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from ...schemas.spec.model_spec import ModelSpec
 
 
 class Checkpoint:
+    """A model's configuration and tokenizer, from a folder or the Hub, at one revision and precision."""
+
     def __init__(self, spec: ModelSpec, earlier: ModelRecord | None, gpu: bool) -> None:
         """A job that has run before keeps its revision and precision, where the spec leaves them open."""
         self.spec = spec
@@ -25,9 +27,9 @@ class Checkpoint:
         before = earlier.provenance if earlier and earlier.provenance["model_id"] == spec.id else {}
         default = before.get("dtype") or ("bfloat16" if gpu else "float32")
         self.dtype: str = default if spec.dtype == "auto" else spec.dtype
-        self.folder = (
-            Path(spec.id) if self.local else self._download(spec.revision or before.get("model_revision"), MODEL_FILES)
-        )
+        revision = spec.revision or before.get("model_revision")
+        self.folder = Path(spec.id) if self.local else self._download(revision, MODEL_FILES)
+        self._folder_hash = cache(self._hash_folder)  # Copies of this checkpoint share it.
         if not (self.folder / "config.json").is_file():
             raise InputError(f"{quote(spec.id)} is not a transformers model: there is no config.json.")
 
@@ -46,10 +48,11 @@ class Checkpoint:
         if (self.folder / "generation_config.json").is_file():
             holders.append(self._load(GenerationConfig))
         stops = (getattr(holder, "eos_token_id", None) for holder in holders)
-        ids = {each for stop in stops for each in (stop if isinstance(stop, list) else [stop])}
-        self.stop_ids: tuple[int, ...] = tuple(sorted(each for each in ids if each is not None))
+        ids = {token for stop in stops for token in (stop if isinstance(stop, list) else [stop])}
+        self.stop_ids: tuple[int, ...] = tuple(sorted(token for token in ids if token is not None))
 
     def read_config(self) -> Any:
+        """Return a fresh copy of the model's transformers configuration."""
         return self._load(AutoConfig)
 
     def _load(self, reader: Any) -> Any:
@@ -64,20 +67,20 @@ class Checkpoint:
         try:
             # The commit is the one that the configuration came from, as in transformers' own loaders.
             commit = Path(hf_hub_download(self.spec.id, "config.json", revision=revision)).parent.name
-            return Path(
-                snapshot_download(self.spec.id, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
-            )
+            folder = snapshot_download(self.spec.id, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
+            return Path(folder)
         except Exception as error:  # The Hub's client passes on its HTTP library's errors.
             raise InputError(
                 f"can't download the model {quote(self.spec.id)} ({first_line(error)[:160]}). Check its id and "
                 "revision, the network and HF_HUB_OFFLINE; run `hf auth login` if it is gated; or name a folder."
             ) from None
 
-    @cached_property
+    @property
     def revision(self) -> str:
         """The Hub's commit, or a hash of a folder's configuration and weights."""
-        if not self.local:
-            return self.folder.name
+        return self._folder_hash() if self.local else self.folder.name
+
+    def _hash_folder(self) -> str:
         hashes = []
         for path in [self.folder / "config.json", *sorted(self.folder.glob(WEIGHT_FILES))]:
             with path.open("rb") as file:
@@ -85,6 +88,7 @@ class Checkpoint:
         return digest(hashes)
 
     def fetch(self) -> None:
+        """Download the weights of a model on the Hub, and refuse any model that lacks some."""
         if not self.local:
             self._download(self.revision, [WEIGHT_FILES, *weight_files(self.folder)])
         if not (missing := missing_weights(self.folder)):
@@ -101,27 +105,26 @@ class Checkpoint:
 
     @property
     def source(self) -> ModelSource:
+        """What a replica needs in order to load the model."""
         revision = None if self.local else self.revision
         return ModelSource(self.spec.id, str(self.folder), self.dtype, self.vocabulary, revision)
 
     @property
     def provenance(self) -> dict[str, Any]:
+        """What a job's record says of the model."""
         return {"model_id": self.spec.id, "model_revision": self.revision, "dtype": self.dtype, "depth": self.depth}
 
     @property
     def decisions(self) -> dict[str, Any]:
+        """The model's settings that stored results depend on, by their path in the spec."""
         revision = "model (its files' hash)" if self.local else "model.revision"
         return {revision: self.revision, "model.dtype": self.dtype}
 
     def check_ids(self, ids: tuple[int, ...], more: int = 0) -> None:
         """Refuse a prompt that the model can't read, with room for `more` new tokens."""
         if self.context and len(ids) + more > self.context:
-            raise InputError(
-                f"the prompt is too long: {len(ids)} tokens"
-                + (f" and max_new_tokens {more}" if more else "")
-                + f" exceed the model's {self.context} positions."
-            )
+            length = f"{len(ids)} tokens" + (f" and max_new_tokens {more}" if more else "")
+            raise InputError(f"the prompt is too long: {length} exceed the model's {self.context} positions.")
         if max(ids, default=0) >= self.vocabulary:
-            raise InputError(
-                f"the prompt has the token {quote(self.tokenizer.decode([max(ids)]))}, which the model lacks."
-            )
+            token = self.tokenizer.decode([max(ids)])
+            raise InputError(f"the prompt has the token {quote(token)}, which the model lacks.")

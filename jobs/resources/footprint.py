@@ -21,8 +21,8 @@ _FIT_POSITIONS = 512
 def generation_footprint(
     checkpoint: Checkpoint, length: int, lens_layers: int, gathers_head: bool, usual: int | None = None
 ) -> Footprint:
-    """A trial may reach `length` positions, and few get beyond `usual`."""
-    model = _outline(checkpoint)
+    """Estimate the memory for trials that may reach `length` positions, of which few get beyond `usual`."""
+    model = _meta_model(checkpoint)
     size = model.get_output_embeddings().weight.element_size()
     position = state = 0
     for name, module in model.get_decoder().named_modules():
@@ -37,20 +37,26 @@ def generation_footprint(
 
 
 def fit_footprint(checkpoint: Checkpoint, blocks: int) -> Footprint:
-    """`blocks` lie between the lowest layer and the target. The sums are in main memory."""
-    model = _outline(checkpoint)
+    """Estimate the memory for a fit with `blocks` between its lowest layer and its target.
+
+    The sums are in main memory, and are not counted.
+    """
+    model = _meta_model(checkpoint)
     size = model.get_output_embeddings().weight.element_size()
     return _footprint(model, True, 0, SAVED_PER_DIMENSION * _FIT_POSITIONS * blocks * checkpoint.width * size)
 
 
 def assess_footprint(checkpoint: Checkpoint, length: int, random_dictionary: bool) -> Footprint:
-    """The lenses stay in main memory. A device holds a few d by d matrices, and a few copies of a passage's logits."""
-    model = _outline(checkpoint)
+    """Estimate the memory for an assessment on passages of `length` tokens.
+
+    The lenses stay in main memory. A device holds a few d by d matrices, and a few copies of a passage's logits.
+    """
+    model = _meta_model(checkpoint)
     dictionary = model.get_output_embeddings().weight.nbytes if random_dictionary else 0
     return _footprint(model, True, dictionary + 8 * 4 * checkpoint.width**2, 8 * 4 * length * checkpoint.vocabulary)
 
 
-def _outline(checkpoint: Checkpoint) -> Any:
+def _meta_model(checkpoint: Checkpoint) -> Any:
     with torch.device("meta"):
         return AutoModelForCausalLM.from_config(checkpoint.read_config(), dtype=getattr(torch, checkpoint.dtype))
 

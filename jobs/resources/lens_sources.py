@@ -1,4 +1,4 @@
-"""From a lens's source, a file or a path on the Hub, to what it holds."""
+"""Fetching and opening a lens by its source, which is a file or a path on the Hub."""
 
 import os
 from contextlib import suppress
@@ -17,6 +17,7 @@ from ...schemas.spec.model_spec import parse_hub_source
 
 
 def fetch(source: str) -> Path:
+    """Return a local path to the lens, downloading it and the files that describe it if it is on the Hub."""
     if "://" not in source:
         return Path(source)
     repository, name, revision = parse_hub_source(source)
@@ -36,7 +37,7 @@ def fetch(source: str) -> Path:
 
 
 def open_lens(source: str, path: Path) -> LensFile:
-    """With the model and the method from the table of published lenses, where the file itself names none."""
+    """Read a lens. Where its file names no model or method, take them from the table of published lenses."""
     lens = read_lens(path)
     if known := recognise(source):
         return replace(lens, model=lens.model or known.model, method=lens.method or known.method)
@@ -44,7 +45,7 @@ def open_lens(source: str, path: Path) -> LensFile:
 
 
 def check_output(output: Path) -> None:
-    """A lens may take the place of a lens, and of nothing else."""
+    """Refuse a path for a new lens that lies under a file, or that holds anything but a lens."""
     if any(folder.is_file() for folder in output.parents):
         raise InputError(f"{str(output)!r} lies under a file.")
     if output.exists():

@@ -12,7 +12,7 @@ from .checkpoint import Checkpoint
 def tokenise_passages(
     items: Sequence[Item], checkpoint: Checkpoint, max_tokens: int, skip_first: int
 ) -> tuple[dict[str, Ids], dict[str, str]]:
-    """By item: the tokens of those that have a valid position, and for each of the rest why it is dropped."""
+    """Return, by item, the tokens of the passages that are long enough, and why each of the rest is dropped."""
     passages, dropped, fewest = {}, {}, skip_first + 2
     for item in items:
         with about(f"item {quote(item.id)}"):

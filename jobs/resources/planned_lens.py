@@ -9,12 +9,12 @@ from typing import Any
 from ...lens.files.lens_file import LensFile
 from ...lens.files.model_names import NAMES_NO_MODEL, kinship
 from ...lens.files.published import choose
-from ...schemas.errors import InputError, RunError, about, quote, suggest
+from ...schemas.errors import InputError, RunError, about, quote
 from ...schemas.fields.layers import Layers, resolve_layers
 from ...schemas.spec.model_spec import LensSpec
 from ...storage.store import Store
-from ..fit.fit_job import FitJob, FitRun
 from .checkpoint import Checkpoint
+from .earlier_jobs import Jobs, models_of
 from .lens_sources import fetch, open_lens
 from .stored_sums import lens_file
 
@@ -26,11 +26,13 @@ _RISKS = {
 
 
 class PlannedLens:
-    def __init__(self, spec: LensSpec, checkpoint: Checkpoint, store: Store, fits: Mapping[str, FitJob]) -> None:
+    """A lens from any source: the logit lens, a file, the Hub, or a fit that may not have run yet."""
+
+    def __init__(self, spec: LensSpec, checkpoint: Checkpoint, store: Store, fits: Jobs) -> None:
         """`fits` are the earlier jobs of the spec file, whose lenses may not exist yet."""
         self.spec, self._checkpoint, self._store = spec, checkpoint, store
         self.warnings: list[str] = []
-        self._fit: FitRun | None = None
+        self._fit: Any = None  # The model run that makes this lens, if it is in the same spec file.
         self._stored: tuple[str, str] | None = None  # A job, and the name of one of its files.
         self._source = spec.source
         self.layers: Collection[int] = range(checkpoint.depth)
@@ -38,7 +40,7 @@ class PlannedLens:
             return
 
         if spec.source.startswith("job:"):
-            self._find_fit(spec.source.removeprefix("job:"), fits)
+            self._find_fit(fits)
         elif spec.source.startswith("published:"):
             self._source = choose(checkpoint.spec.id, spec.source.removeprefix("published:")).source
         if self._fit:
@@ -68,30 +70,18 @@ class PlannedLens:
                     f"{_RISKS[relation]}: check it with `kind: assess`, or fit your own."
                 )
 
-    def _find_fit(self, job: str, fits: Mapping[str, FitJob]) -> None:
+    def _find_fit(self, fits: Jobs) -> None:
         """Of a fit with several models, take the one with this model's label, or else its id."""
-        finished = {each.job: each for each in self._store.records() if each.kind == "fit" and each.state == "done"}
-        if job in fits:
-            ids = {part.label: part.checkpoint.spec.id for part in fits[job].model_runs}
-        elif job in finished:
-            ids = {part.model: part.provenance["model_id"] for part in finished[job].models if part.lens}
-        else:
-            raise InputError(
-                f"{quote(self.spec.source)} is neither a fit earlier in this file nor a finished one in the store. "
-                + suggest(job, [*fits, *finished])
-            )
-        model = self._checkpoint.spec
+        source, model = self.spec.source, self._checkpoint.spec
+        ids, model_runs = models_of(source, "fit", self._store, fits)
         labels = [model.label] if model.label in ids else [label for label in ids if ids[label] == model.id] or [*ids]
         if len(labels) > 1:
-            raise InputError(
-                f"{quote(self.spec.source)} has lenses for {quote(labels)}. Give this model one of those labels."
-            )
-        self._stored = job, lens_file(labels[0])
-        self._fit = next(part for part in fits[job].model_runs if part.label == labels[0]) if job in fits else None
+            raise InputError(f"{quote(source)} has lenses for {quote(labels)}. Give this model one of those labels.")
+        self._stored, self._fit = (source.removeprefix("job:"), lens_file(labels[0])), model_runs.get(labels[0])
 
     @cached_property
     def _fetched(self) -> Path:
-        """Once, so that a branch on the Hub can't move under the job."""
+        """The lens's local path. It is fetched once, so that a branch on the Hub can't move under the job."""
         return fetch(self._source)
 
     def _open(self) -> LensFile:
@@ -102,7 +92,7 @@ class PlannedLens:
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """Its source, and what its file says of how it was made."""
+        """The lens's source, and what its file says of how it was made."""
         if self.spec.source == "logit" or (self._fit and not self._fit.finished):
             return {"source": self._source}
         file = self._open()
@@ -110,16 +100,20 @@ class PlannedLens:
         return {"source": self._source, "layout": file.layout, "model": file.model, "method": file.method, **recipe}
 
     def resolve(self, layers: Layers) -> tuple[int, ...]:
+        """Return these layers as numbers, and refuse one that the lens lacks."""
         return resolve_layers(layers, self._checkpoint.depth, self.layers, "the lens")
 
     def hashes(self, layers: Collection[int]) -> dict[int, str]:
-        """Of each layer's matrix, whatever the file's format or name."""
+        """Return a hash of each layer's matrix, which is the same whatever the file's format or name."""
         if self.spec.source == "logit" or (self._fit and not self._fit.finished):
             return dict.fromkeys(layers, "a new fit" if self._fit else "logit")
         return {layer: _hash(matrix) for layer, matrix in self._read(layers)}
 
     def matrices(self, hashes: Mapping[int, str]) -> dict[int, Any] | None:
-        """As arrays; None is the logit lens. They are read only when a stage needs them, as each can be 100 MB."""
+        """Return the matrices that have these hashes as arrays, or None for the logit lens.
+
+        They are read only when a stage needs them, as each can be 100 MB.
+        """
         if self.spec.source == "logit":
             return None
         matrices = dict(self._read(hashes))

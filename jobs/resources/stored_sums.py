@@ -1,4 +1,4 @@
-"""A fit's checkpoint: for each layer, one file with its running sums and the passages that are in them.
+"""A fit's progress: for each layer, one file with its running sums and the passages that are in them.
 
 So a passage is never counted twice or lost, wherever a driver dies, and the layers can be grouped anew on resumption.
 The driver holds one layer's sums at a time.
@@ -20,11 +20,13 @@ from ...storage.store import Store
 
 
 def lens_file(label: str, kind: str = "lens") -> str:
-    """Its name among the job's files."""
+    """Return the name, among a job's files, of one model's lens or of other matrices of that `kind`."""
     return f"{kind}-{percent_encode(label, safe='')}.safetensors"
 
 
 class StoredSums:
+    """One model's sums of Jacobians, which are read from the store and written back a layer at a time."""
+
     def __init__(self, store: Store, job: str, label: str, layers: Sequence[int]) -> None:
         self._store, self._job, self._label = store, job, label
         self.passages: dict[int, dict[str, str]] = {layer: self._read(layer)[1].get("passages", {}) for layer in layers}
@@ -38,13 +40,14 @@ class StoredSums:
         return matrices[layer], metadata["recipe"]
 
     def add(self, passages: Sequence[Passage], by_layer: Mapping[int, Sums]) -> None:
+        """Add these passages' sums to the stored ones. Each layer's file is replaced atomically."""
         for layer, sums in by_layer.items():
-            jacobians, said = self._read(layer)
-            weights = said.get("weights", [0] * len(sums.weights))
+            jacobians, stored = self._read(layer)
+            weights = stored.get("weights", [0] * len(sums.weights))
             recipe = {
-                "passages": self.passages[layer] | {each.item: digest(each.token_ids) for each in passages},
+                "passages": self.passages[layer] | {passage.item: digest(passage.token_ids) for passage in passages},
                 "weights": [old + new for old, new in zip(weights, sums.weights, strict=True)],
-                "squares": said.get("squares", 0) + sums.squares,
+                "squares": stored.get("squares", 0) + sums.squares,
             }
             total = torch.tensor(sums.jacobians).add_(0 if jacobians is None else jacobians)
             with self._store.writing(self._job, lens_file(self._label, f"sums.{layer}")) as path:
@@ -52,15 +55,17 @@ class StoredSums:
             self.passages[layer] = recipe["passages"]
 
     def totals(self, layer: int) -> tuple[Tensor, Tensor]:
-        """By cluster: the sum of the Jacobians, and of their weights."""
-        jacobians, said = self._read(layer)
+        """Return, by cluster, the sum of a layer's Jacobians and the sum of their weights."""
+        jacobians, stored = self._read(layer)
         assert jacobians is not None
-        return jacobians, torch.tensor(said["weights"])
+        return jacobians, torch.tensor(stored["weights"])
 
     def mean(self, layer: int) -> Tensor:
+        """Return a layer's mean Jacobian, over all clusters."""
         jacobians, weights = self.totals(layer)
         return jacobians.sum(0) / weights.sum()
 
     def standard_error(self, layer: int) -> float:
-        said = self._read(layer)[1]
-        return standard_error(self.mean(layer), said["squares"] / sum(said["weights"]), len(said["passages"]))
+        """Return the standard error of a layer's mean Jacobian, as a share of its norm."""
+        stored = self._read(layer)[1]
+        return standard_error(self.mean(layer), stored["squares"] / sum(stored["weights"]), len(stored["passages"]))

@@ -25,10 +25,12 @@ _OPERATIONS = {
 
 @dataclass(frozen=True)
 class Labelled:
+    """An item whose intermediate words a lens should show, with its prompt as tokens."""
+
     task: str
     question: Question
     intermediates: tuple[str, ...]
-    """Those that have a one-token spelling, in the order of the question's words."""
+    """The words that have a one-token spelling, in the order of the question's words."""
     target: str | None
     cluster: str
     key: str
@@ -36,15 +38,17 @@ class Labelled:
 
 
 def read_tasks(specs: Mapping[str, TaskSpec]) -> dict[str, list[Item]]:
-    """By task. An item's id becomes `task/id`."""
+    """Return each task's items. An item's id becomes `task/id`."""
     tasks = {}
     for name, spec in specs.items():
         with about(name):
-            tasks[name] = [Item(f"{name}/{each.id}", each.fields, each.cluster) for each in read_items(pin(spec, None))]
+            tasks[name] = [Item(f"{name}/{item.id}", item.fields, item.cluster) for item in read_items(pin(spec, None))]
     return tasks
 
 
 class TaskItems:
+    """The labelled items of some tasks, in one model's tokens, and the rules by which recall counts them."""
+
     def __init__(
         self, specs: Mapping[str, TaskSpec], items: Mapping[str, list[Item]], recall: RecallSpec, checkpoint: Checkpoint
     ) -> None:
@@ -66,19 +70,19 @@ class TaskItems:
             raise InputError("no item has an intermediate that is one token of this model. Use shorter words.")
 
     def _label(self, task: str, spec: TaskSpec, item: Item) -> Labelled | None:
+        """Prepare one item, or return None if none of its intermediates is one token."""
         prompt, names = field_text(item.fields, "prompt"), (task, spec.name)
         if not prompt.strip():
             raise InputError("its prompt is empty.")
-        ids = tokenise_raw(
-            self._checkpoint.tokenizer, prompt.rstrip(" ") if self._recall.trailing_space == "strip" else prompt
-        )
+        tokenizer = self._checkpoint.tokenizer
+        ids = tokenise_raw(tokenizer, prompt.rstrip(" ") if self._recall.trailing_space == "strip" else prompt)
         self._checkpoint.check_ids(ids)
         given = _intermediates(item)
         target = None if item.fields.get("target") in (None, "") else field_text(item.fields, "target")
 
         position = len(ids) - 1
         if (spec.position or ("newline" if "poetry" in names else "last")) == "newline":
-            breaks = [index for index, token in enumerate(ids) if "\n" in self._checkpoint.tokenizer.decode([token])]
+            breaks = [index for index, token in enumerate(ids) if "\n" in tokenizer.decode([token])]
             if not breaks:
                 raise InputError("it is read at its last newline, and has none. Set the task's `position: last`.")
             position, target = breaks[-1], target or given[0]  # The rhyme that the model plans is also its answer.
@@ -97,14 +101,14 @@ class TaskItems:
         return Labelled(task, question, tuple(words), target, cluster, digest(prompt.strip())[:12])
 
     def masked(self, scored: Iterable[Question]) -> Ids:
-        """The tokens that no ranking counts. Those that spell a word which is looked for are spared."""
+        """Return the tokens that no ranking counts. Those that spell a word which is looked for are spared."""
         if self._recall.vocabulary == "all":
             return ()
         spared = {token for question in scored for word in question.words for token in word}
         return tuple(token for token in self.words.masked if token not in spared)
 
     def fault(self, labelled: Labelled, token: int) -> str | None:
-        """Why an item is dropped, given the model's greedy next token, which must begin its target."""
+        """Say why an item is dropped, if the model's greedy next token must begin its target and does not."""
         if not self._recall.correct_only or labelled.target is None:
             return None
         text = self._checkpoint.tokenizer.decode([token])
@@ -117,9 +121,6 @@ def _intermediates(item: Item) -> list[str]:
     if "intermediates" not in item.fields:
         raise InputError(f"there is no field 'intermediates'. {suggest('intermediates', item.fields)} Use 'rename'.")
     given = item.fields["intermediates"]
-    words = [
-        field_text({"intermediates": each}, "intermediates") for each in (given if isinstance(given, list) else [given])
-    ]
-    if not words:
+    if not (words := given if isinstance(given, list) else [given]):
         raise InputError("its list of 'intermediates' is empty.")
-    return [word.strip() for word in words]
+    return [field_text({"intermediates": word}, "intermediates").strip() for word in words]

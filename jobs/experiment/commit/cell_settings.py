@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ....schemas.fields.layers import describe_layers
+from ....schemas.fields.layers import Sweep, describe_layers
 from ....schemas.spec.conditions import lineage, seeds_of
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
 from ...model_run import Decisions
@@ -15,6 +15,7 @@ _NOT_OF_A_ROW = {"conditions": True, "where": True, "optional": True, "readout":
 
 
 def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResources) -> Decisions:
+    """Return the settings of each cell and each readout, which a job's record keeps as `decisions`."""
     checkpoint = resources.checkpoint
     common = checkpoint.decisions | _under("items", spec.items.model_dump(include={"id", "dataset", "config", "split"}))
     if isinstance(spec, GenerateSpec):
@@ -32,21 +33,21 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
             settings |= {"seed": spec.seed}
         if spec.conditions[name].edit:
             settings |= {"record": spec.record}
-        for each in lineage(name, spec.conditions):
-            own = spec.conditions[each].model_dump(exclude={"seeds": True, "edits": {"__all__": {"seeds"}}})
-            if "layers" in own:
-                sweep = isinstance(own["layers"], dict)  # More windows extend a sweep.
-                own["layers"] = f"windows of {own['layers']['window']}" if sweep else describe_layers(plan.layers[each])
-            settings |= _under(f"conditions.{each}", own)
+        for source in lineage(name, spec.conditions):
+            written = spec.conditions[source].model_dump(exclude={"seeds": True, "edits": {"__all__": {"seeds"}}})
+            if placed := spec.conditions[source].placed:
+                window = placed.layers.window if isinstance(placed.layers, Sweep) else None  # More windows extend it.
+                written["layers"] = f"windows of {window}" if window else describe_layers(plan.layers[source])
+            settings |= _under(f"conditions.{source}", written)
         cell = f"{form}.{name}"
-        edits = [(edit, None) for (own_cell, _), edit in examples.items() if own_cell == cell]
+        edits = [(edit, None) for (of_cell, _), edit in examples.items() if of_cell == cell]
         decisions[cell] = settings | resources.decisions(edits)
 
     for form, planned in {form: planned for (_, form), planned in plan.readouts.items()}.items():
         asked, readout = spec.readout_of(form), planned.readout
         assert asked
-        own = asked.model_dump(exclude={"max_rows"}) | {"layers": describe_layers(readout.layers)}
-        decisions[readout_name(form)] = _under(f"readout (of {form})", own) | resources.decisions([(None, readout)])
+        shown = asked.model_dump(exclude={"max_rows"}) | {"layers": describe_layers(readout.layers)}
+        decisions[readout_name(form)] = _under(f"readout (of {form})", shown) | resources.decisions([(None, readout)])
     return decisions
 
 

@@ -18,17 +18,17 @@ Fields = dict[str, Any]
 
 
 def readout_name(form: str) -> str:
-    """The name under which the settings of a format's readout stand among the cells'."""
+    """Return the name under which the settings of a format's readout stand among the cells'."""
     return f"readout of {form}"
 
 
 def differ(old: Any, new: Any) -> bool:
-    """Whether two values differ as JSON, in which NaN equals itself."""
+    """Say whether two values differ as JSON, in which NaN equals itself."""
     return json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True)
 
 
 def with_former_names(cells: Sequence[Mapping[str, Any]], old: Fields, new: Fields) -> Fields:
-    """The new fields, and any that these cells read and that the item now has only under another name.
+    """Return the new fields, and any that these cells read and that the item now has only under another name.
 
     They are stored so, since the cells' templates must still be filled in to check the next change.
     """
@@ -37,7 +37,7 @@ def with_former_names(cells: Sequence[Mapping[str, Any]], old: Fields, new: Fiel
 
 
 def altered_settings(cells: Sequence[Mapping[str, Any]], old: Fields, new: Fields) -> dict[str, str]:
-    """The settings of these cells that the change of fields alters: by its path in the spec, the field at fault."""
+    """Return the settings of these cells that a change of fields alters: by path in the spec, the field at fault."""
     if not differ(old, new):
         return {}
     new, altered = with_former_names(cells, old, new), {}
@@ -52,7 +52,7 @@ def altered_settings(cells: Sequence[Mapping[str, Any]], old: Fields, new: Field
 
 
 def filled_in(setting: Any, fields: Fields) -> list[list[str] | None]:
-    """What each template in a setting gives for an item, or None where it can't be filled in."""
+    """Return what each template in a setting gives for an item, or None where it can't be filled in."""
     return [_filled(template, fields) for template in texts_in(setting)]
 
 

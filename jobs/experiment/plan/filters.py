@@ -15,6 +15,8 @@ from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
 
 
 class Drop(NamedTuple):
+    """Why an item is left out: the rule in the spec, and how the item failed it."""
+
     rule: str
     detail: str
 
@@ -23,6 +25,7 @@ class Drop(NamedTuple):
 
 
 def meeting(sql: str, items: Sequence[Item]) -> set[str]:
+    """Return the ids of the items whose fields meet an SQL condition."""
     block = JsonBlock("the items", [f"item {quote(item.id)}" for item in items], [item.fields for item in items])
     return {items[index].id for index in Where(sql).chosen(block)}
 
@@ -30,7 +33,7 @@ def meeting(sql: str, items: Sequence[Item]) -> set[str]:
 def drops_before_a_run(
     filters: Mapping[str, FilterSpec], items: Sequence[Item], words: Words, warn: Callable[[str], None]
 ) -> dict[str, Drop]:
-    """By item. It is put down to the first filter that it fails."""
+    """Return the items that fail a filter on fields or words, each with the first filter that it fails."""
     drops: dict[str, Drop] = {}
     for name, rule in filters.items():
         with about(f"filters.{name}"):
@@ -51,17 +54,20 @@ def _failing(rule: FilterSpec, items: Sequence[Item], words: Words) -> Iterator[
         yield from ((item.id, f"{quote(rule.sql)} is false") for item in items if item.id not in kept)
     for item in items if rule.single_token or rule.distinct else ():
         with about(f"item {quote(item.id)}"):
-            own = render_words(rule.single_token or rule.distinct, item.fields)
-        tokens = list(map(words.token, own))
+            texts = render_words(rule.single_token or rule.distinct, item.fields)
+        tokens = list(map(words.token, texts))
         if rule.single_token and None in tokens:
-            yield item.id, f"{quote(own[tokens.index(None)])} is no single token"
-        for same in (tokens, [word.strip().casefold() for word in own]) if rule.distinct else ():
-            if repeated := [n for n, each in enumerate(same) if each is not None and each in same[:n]]:
-                yield item.id, f"{quote(own[repeated[0]])} comes twice"
+            yield item.id, f"{quote(texts[tokens.index(None)])} is no single token"
+        for same in (tokens, [word.strip().casefold() for word in texts]) if rule.distinct else ():
+            if repeated := [n for n, value in enumerate(same) if value is not None and value in same[:n]]:
+                yield item.id, f"{quote(texts[repeated[0]])} comes twice"
 
 
 def drops_by_answer(spec: ExperimentSpec, correct: Mapping[Key, bool]) -> dict[str, Drop]:
-    """`correct` has the trials that have run, of the items that are left."""
+    """Return the items that fail a filter on their answers.
+
+    `correct` has the trials that have run, of the items that are left.
+    """
     drops: dict[str, Drop] = {}
     for name, rule in spec.filters.items():
         cell = spec.cell(rule.cell) if rule.cell else None

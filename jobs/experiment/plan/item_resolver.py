@@ -1,4 +1,4 @@
-"""One item in one format on one model: the setting in which a spec's edits and readout become plain data."""
+"""Turning a spec's edits and readout into plain data, for one item in one format on one model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,12 +19,17 @@ from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
 from ....schemas.spec.readout_spec import ReadoutSpec
 from .model_resources import ModelResources
 
+Norms = Mapping[str, Sequence[float]]
+"""The mean norm of each treatment's change by layer, under its `norms_name`."""
+
 
 def random_key(*values: object) -> int:
+    """Return a 60-bit seed that depends on these values alone."""
     return int(digest(*values)[:15], 16)
 
 
-def calibration_name(form: str, condition: str, window: int) -> str:
+def norms_name(form: str, condition: str, window: int) -> str:
+    """Return the name under which a treatment's mean norms stand in a job's record."""
     return f"{form}.{condition}" + (f" from layer {window}" if window >= 0 else "")
 
 
@@ -36,23 +41,19 @@ class PlannedReadout:
     positions: Places
     chain: Chain
     concepts: Mapping[str, Sequence[str]]
-    """The words of each that is ranked."""
+    """The words of each concept that is ranked."""
     probes: Sequence[str]
-    """The names of those that are projected."""
+    """The names of the concepts that are projected on a probe."""
 
 
 class ItemResolver:
+    """The `Resolver` that edits ask about one item's prompt. Set `seed` and `window` before resolving a condition."""
+
     def __init__(
-        self,
-        spec: ExperimentSpec,
-        form: str,
-        item: Item,
-        prompter: Prompter,
-        resources: ModelResources,
-        calibration: Mapping[str, Sequence[float]],
+        self, spec: ExperimentSpec, form: str, item: Item, prompter: Prompter, resources: ModelResources, norms: Norms
     ) -> None:
         self._job_seed, self._form, self._item, self._prompter = spec.seed, form, item, prompter
-        self._resources, self._calibration = resources, calibration
+        self._resources, self._norms = resources, norms
         self.conditions: Mapping[str, EditSpec] = spec.conditions
         checkpoint = resources.checkpoint
         self.width, self.vocabulary = checkpoint.width, checkpoint.vocabulary
@@ -89,6 +90,7 @@ class ItemResolver:
         return self._resources.tokens(templates, self._item, spellings)
 
     def candidate(self, template: str) -> int:
+        """Return the token of a word that is scored, with a leading space unless it follows one or opens a reply."""
         opens_a_reply = self._prompter.format.chat and self.prompt.prefill_at == len(self.prompt.text)
         return self._resources.token(template, self._item, not (opens_a_reply or self.prompt.text[-1].isspace()))
 
@@ -105,29 +107,28 @@ class ItemResolver:
         return random_key(self._job_seed, self.seed, self._item.id)
 
     def mean_sizes(self, condition: str) -> tuple[float, ...]:
-        """Empty until they have been measured."""
-        return tuple(self._calibration.get(calibration_name(self._form, condition, self.window), ()))
+        return tuple(self._norms.get(norms_name(self._form, condition, self.window), ()))
 
     def donor(self, template: str, positions: Positions) -> tuple[tuple[int, ...], Spans, Spans]:
         donor = self._prompter.prompt(self._item, self._answer, template)
         self._resources.checkpoint.check_ids(donor.ids)
         with about("positions"):
-            theirs, ours = (
-                Regions(self._prompter, self._item, each, 0).resolve(positions) for each in (donor, self.prompt)
-            )
+            theirs = Regions(self._prompter, self._item, donor, 0).resolve(positions)
+            ours = Regions(self._prompter, self._item, self.prompt, 0).resolve(positions)
         assert isinstance(theirs, tuple) and isinstance(ours, tuple)
         return donor.ids, theirs, ours
 
     def readout(self, asked: ReadoutSpec) -> PlannedReadout:
+        """Resolve a readout's layers, positions and tracked words for this item."""
         if asked.top + asked.guard > self.vocabulary:
             raise InputError(f"top {asked.top} and guard {asked.guard} exceed the model's {self.vocabulary} tokens.")
-        words = {name: each.words for name, each in asked.track.items() if each.words}
-        probes = {name: each.vectors for name, each in asked.track.items() if each.vectors}
+        words = {name: concept.words for name, concept in asked.track.items() if concept.words}
+        probes = {name: concept.vectors for name, concept in asked.track.items() if concept.vectors}
         layers = self._resources.layers(asked)
         with about("positions"):
             positions = self._regions.resolve(asked.positions)
         with about("track"):
-            tracked = tuple(self.words(each, "tracked") for each in words.values())
+            tracked = tuple(self.words(templates, "tracked") for templates in words.values())
         readout = Readout(layers, (), asked.top, asked.vocabulary == "words", asked.guard, tracked, (*probes.values(),))
-        concepts = {name: render_words(each, self._item.fields) for name, each in words.items()}
+        concepts = {name: render_words(templates, self._item.fields) for name, templates in words.items()}
         return PlannedReadout(readout, positions, self._regions.chain, concepts, list(probes))

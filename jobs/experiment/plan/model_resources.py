@@ -18,22 +18,22 @@ from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
 from ....schemas.spec.model_spec import LensSpec
 from ....schemas.spec.readout_spec import ReadoutSpec
 from ....storage.store import Store
-from ...fit.fit_job import FitJob
-from ...probe.probe_job import PlannedProbe, ProbeJob
 from ...resources.checkpoint import Checkpoint
+from ...resources.earlier_jobs import Jobs
 from ...resources.planned_lens import PlannedLens
+from ...resources.planned_probe import PlannedProbe
 
 
 class ModelResources:
-    def __init__(self, spec: ExperimentSpec, checkpoint: Checkpoint, store: Store, earlier: Mapping[str, Any]) -> None:
+    """One model's words, lens and probes, and a tally of the layers and probes that its trials use."""
+
+    def __init__(self, spec: ExperimentSpec, checkpoint: Checkpoint, store: Store, earlier: Jobs) -> None:
         """`earlier` has the jobs before this one in its file, whose lenses and probes may not exist yet."""
         self.checkpoint, self.words = checkpoint, Words(checkpoint.tokenizer, checkpoint.vocabulary)
-        fits = {name: job for name, job in earlier.items() if isinstance(job, FitJob)}
-        probes = {name: job for name, job in earlier.items() if isinstance(job, ProbeJob)}
         with about("lens"):  # The spec has a lens if it needs one.
             lens = checkpoint.spec.lens or spec.lens or LensSpec(source="logit")
-            self.lens = PlannedLens(lens, checkpoint, store, fits)
-        self._probe = cache(lambda source: PlannedProbe(source, checkpoint, store, probes))
+            self.lens = PlannedLens(lens, checkpoint, store, earlier)
+        self._probe = cache(lambda source: PlannedProbe(source, checkpoint, store, earlier))
         self._layers: dict[int, tuple[int, ...]] = {}
         self._lens_layers: set[int] = set()
         self._probes: set[str] = set()
@@ -43,20 +43,24 @@ class ModelResources:
         """The words of lists that have no token."""
 
     def token(self, template: str, item: Item, spaced: bool = True) -> int:
+        """Return the token of the word that a template gives for an item, or raise `Unusable`."""
         word = render(template, item.fields)
         if (token := self.words.token(word, spaced)) is None:
             raise Unusable(f"{quote(word)} is no single token")
         return token
 
     def tokens(self, templates: Sequence[str], item: Item, spellings: str) -> tuple[int, ...]:
-        """`spellings` is `first`, `tracked` (all of a word's), `all` (a number's name too) or `each` (none skipped)."""
+        """Return the tokens of the words that templates give for an item. Raise `Unusable` if none has a token.
+
+        `spellings` is `first`, `tracked` (all of a word's), `all` (a number's name too) or `each` (none skipped).
+        """
         found: list[int] = []
         words = render_words(templates, item.fields)
         for word in words:
-            own = self.words.spellings(word, named=spellings == "all")
-            if not own and spellings == "each":
+            spelt = self.words.spellings(word, named=spellings == "all")
+            if not spelt and spellings == "each":
                 raise Unusable(f"{quote(word)} is no single token")
-            found += own[:1] if spellings in ("first", "each") else own
+            found += spelt[:1] if spellings in ("first", "each") else spelt
         if templates and not found:
             raise Unusable(
                 f"{quote(words[0])} is no single token" if len(words) == 1 else f"none of {quote(words)} is one token"
@@ -65,14 +69,15 @@ class ModelResources:
         return tuple(dict.fromkeys(found))
 
     def _available(self, asker: PlacedSpec | ReadoutSpec) -> tuple[Collection[int], str]:
-        sources = [each.vectors for each in asker.track.values()] if isinstance(asker, ReadoutSpec) else [asker.probe]
+        """Return the layers at which all that an edit or readout uses exists, and words for what limits them."""
+        sources = [track.vectors for track in asker.track.values()] if isinstance(asker, ReadoutSpec) else [asker.probe]
         holders = {"the lens": self.lens.layers} if asker.uses_lens else {}
         holders |= {f"the probe {quote(source)}": self._probe(source).layers for source in sources if source}
         holders = holders or {"the model": range(self.checkpoint.depth)}
         return set.intersection(*map(set, holders.values())), " with ".join(holders)
 
     def layers(self, asker: PlacedSpec | ReadoutSpec) -> tuple[int, ...]:
-        """Or, of a sweep, the first layer of each window."""
+        """Return the layers of an edit or a readout; for a sweep, the first layer of each window."""
         if id(asker) not in self._layers:
             asked: Layers | Sweep = asker.layers
             available = self._available(asker)
@@ -81,24 +86,24 @@ class ModelResources:
                 self._layers[id(asker)] = tuple(resolve(asked, self.checkpoint.depth, *available))
         return self._layers[id(asker)]
 
-    def note(self, edit: Edit | None, readout: Readout | None = None) -> None:
-        """That a trial has these, so that the replicas get what they use."""
+    def mark_used(self, edit: Edit | None, readout: Readout | None = None) -> None:
+        """Note the lens layers and probes that a trial's edit and readout use, so that the replicas get them."""
         layers, probes = _used_by(edit, readout)
         if not self._lens_layers.issuperset(layers):
             self._lens_layers |= set(self.lens.resolve(sorted(layers)))
         self._probes.update(probes)
 
-    def reconcile_with_store(self) -> dict[str, Any]:
-        """Hash what is used, as it is now, and return that for the job's provenance."""
+    def hash_used(self) -> dict[str, Any]:
+        """Hash the matrices and probes in use, as they are now, and return that for the job's provenance."""
         self._hashes = self.lens.hashes(self._lens_layers)
         self._probe_hashes = {source: self._probe(source).identity for source in self._probes}
-        hashes = {str(layer): each for layer, each in self._hashes.items()}
+        hashes = {str(layer): value for layer, value in self._hashes.items()}
         return {"lens": self.lens.provenance, "lens_hashes": hashes, "probe_hashes": self._probe_hashes}
 
     def decisions(self, users: Iterable[tuple[Edit | None, Readout | None]]) -> dict[str, Any]:
-        """What the results of these depend on, by its place in the spec."""
+        """Return what the results of these edits and readouts depend on, by its path in the spec."""
         found: dict[str, Any] = {}
-        for layers, probes in (_used_by(*each) for each in users):
+        for layers, probes in (_used_by(*user) for user in users):
             if layers:
                 found |= {"lens.fold_gain": self.lens.spec.fold_gain, "lens.centre": self.lens.spec.centre}
             found |= {f"lens (its matrix at layer {layer})": self._hashes[layer] for layer in sorted(layers)}
@@ -107,10 +112,11 @@ class ModelResources:
 
     @property
     def lens_layers(self) -> int:
+        """How many of the lens's layers are in use."""
         return len(self._lens_layers)
 
     def setup(self, masks: bool) -> tuple[GenerateSetup, Mapping[int, Any] | None]:
-        """Also the lens's matrices."""
+        """Return the hooked engine's setup and the lens's matrices. `masks` adds the tokens that readouts hide."""
         lens, vectors = self.lens.spec, {source: self._probe(source).vectors() for source in self._probes}
         masked = self.words.masked if masks else ()
         setup = GenerateSetup(self.checkpoint.source, lens.fold_gain, lens.centre, masked, vectors)
@@ -118,7 +124,7 @@ class ModelResources:
 
 
 def _used_by(edit: Edit | None, readout: Readout | None) -> tuple[set[int], list[str]]:
-    """The layers of the lens, and the probes."""
+    """Return the layers of the lens, and the probes, that an edit and a readout need."""
     layers = set(readout.layers if readout and (readout.top or readout.tracked) else ())
     probes = list(readout.vectors if readout else ())
     for single in edit.evaluated() if edit else ():

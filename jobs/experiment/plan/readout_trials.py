@@ -14,7 +14,10 @@ _UNIT_ROWS = 200_000
 
 
 def reading_of(trial: Trial, planned: PlannedReadout, written: Sequence[int] = ()) -> Trial | None:
-    """None if the text has none of the positions. The last token written was never read, and is not now."""
+    """Return the trial that reads a trial's prompt and text, or None if they have none of the positions.
+
+    The last token written was never read, and is not now.
+    """
     ids = (*trial.prompt_ids, *written[:-1])
     spans = planned.positions.spans(ids) if isinstance(planned.positions, Region) else planned.positions
     if not (spans := tuple((low, min(high, len(ids))) for low, high in spans if low < len(ids))):
@@ -25,6 +28,7 @@ def reading_of(trial: Trial, planned: PlannedReadout, written: Sequence[int] = (
 
 
 def row_count(trial: Trial | None) -> int:
+    """Return how many rows a trial's readout stores."""
     if not trial or not (readout := trial.readout):
         return 0
     positions = sum(high - low for low, high in readout.positions)
@@ -32,13 +36,17 @@ def row_count(trial: Trial | None) -> int:
 
 
 def most_items_in_a_unit(by_item: Mapping[str, Sequence[Trial]]) -> int:
+    """Return how many items a unit can have before its rows are too many for the driver's memory."""
     return max(_UNIT_ROWS // max([1, *(sum(map(row_count, trials)) for trials in by_item.values())]), 1)
 
 
 def refuse_too_many_rows(
     spec: ExperimentSpec, trials: Sequence[Trial], readouts: Mapping[tuple[str, str], PlannedReadout]
 ) -> None:
-    """Counting each text at its token limit, all of it in the region that is read."""
+    """Refuse a readout that could store more than its `max_rows`.
+
+    Each text is counted at its token limit, and as if all of it lay in the region that is read.
+    """
     counts: dict[tuple[str, str], int] = {}
     totals = dict.fromkeys(spec.formats, 0)
     for trial in trials:

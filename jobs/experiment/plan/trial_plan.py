@@ -1,7 +1,8 @@
 """From an experiment's spec, its items and one model to every trial."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from ....prompts.items import Item
 from ....prompts.templates import require_fields
@@ -12,7 +13,7 @@ from ....schemas.runtime.trials import Decoding, Key, Sampling, Trial
 from ....schemas.spec.conditions import lineage, placed_edits, seeds_of
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, ScoreSpec
 from .filters import Drop, drops_before_a_run, meeting
-from .item_resolver import ItemResolver, PlannedReadout, random_key
+from .item_resolver import ItemResolver, Norms, PlannedReadout, random_key
 from .model_resources import ModelResources
 
 # The driver holds every trial, at about a kilobyte each.
@@ -20,27 +21,23 @@ MOST_TRIALS = 5_000_000
 
 
 class TrialPlan:
-    def __init__(
-        self,
-        spec: ExperimentSpec,
-        items: Sequence[Item],
-        resources: ModelResources,
-        calibration: Mapping[str, Sequence[float]],
-    ) -> None:
-        self._spec, self._resources, self._calibration = spec, resources, calibration
+    """All of one model's trials in an experiment, with their prompts and readouts, and the items that are dropped."""
+
+    def __init__(self, spec: ExperimentSpec, items: Sequence[Item], resources: ModelResources, norms: Norms) -> None:
+        self._spec, self._resources, self._norms = spec, resources, norms
         self.warnings: list[str] = []
         self.prompts: dict[tuple[str, str], Prompt] = {}
-        """By item and format, as the readouts are."""
+        """The prompts by item and format, as the readouts are."""
         self.readouts: dict[tuple[str, str], PlannedReadout] = {}
         self.by_key: dict[Key, Trial] = {}
         self.dropped = drops_before_a_run(spec.filters, items, resources.words, self.warnings.append)
 
         self.layers: dict[str, list[int]] = {}
-        """By condition."""
+        """The layers that each condition edits."""
         self._windows = {name: self._windows_of(name) for name in spec.conditions}
         self._arms = {name: self._arms_of(name) for name in spec.formats}
         self._prompters: dict[str, Prompter] = {}
-        self._takers = {name: self._takers_of(name, items) for name in spec.formats}
+        self._item_ids = {name: self._item_ids_of(name, items) for name in spec.formats}
         self._refuse_too_many()
         resources.skipped.clear()
         for item in items:
@@ -49,77 +46,70 @@ class TrialPlan:
         self._warn()
 
     def _windows_of(self, name: str) -> list[int]:
+        """Return the first layer of each window that a condition sweeps, or [-1], and note its `layers`."""
         layers, starts = set[int](), None
         for source in reversed(list(lineage(name, self._spec.conditions))):  # A fault is told under its own name.
             with about(f"conditions.{source}"):
                 for edit in placed_edits(source, self._spec.conditions):
-                    own = self._resources.layers(edit)
+                    firsts = self._resources.layers(edit)
                     sweep = edit.layers if isinstance(edit.layers, Sweep) else None
-                    starts = [each for each in own if starts is None or each in starts] if sweep else starts
-                    layers |= {first + n for first in own for n in range(sweep.window if sweep else 1)}
+                    starts = [start for start in firsts if starts is None or start in starts] if sweep else starts
+                    layers |= {first + n for first in firsts for n in range(sweep.window if sweep else 1)}
         if layers:
             self.layers[name] = sorted(layers)
         return [-1] if starts is None else starts
 
     def _arms_of(self, form: str) -> list[tuple[int, str, int]]:
-        """Window, condition and seed. A window's conditions lie together, as they share its runs."""
-        conditions = self._spec.conditions
-        names = [name for own, name in self._spec.cells.values() if own == form]
-        names.sort(key=lambda name: len(list(lineage(name, conditions))))
-        arms = [
-            (at, name, seed)
-            for name in names
-            for at in self._windows[name]
-            for seed in seeds_of(conditions[name]) or [0]
-        ]
+        """Return a format's arms as window, condition and seed. A window's lie together, as they share its runs."""
+        conditions, arms = self._spec.conditions, list[tuple[int, str, int]]()
+        names = [name for cell_format, name in self._spec.cells.values() if cell_format == form]
+        for name in sorted(names, key=lambda name: len(list(lineage(name, conditions)))):
+            arms += product(self._windows[name], [name], seeds_of(conditions[name]) or [0])
         return sorted(arms, key=lambda arm: arm[0])
 
-    def _takers_of(self, name: str, items: Sequence[Item]) -> set[str]:
-        form = self._spec.formats[name]
+    def _item_ids_of(self, name: str, items: Sequence[Item]) -> set[str]:
+        """Return the ids of the items that a format takes. An optional one that lacks a field takes none."""
+        spec, form = self._spec, self._spec.formats[name]
         with about(f"formats.{name}"):
             prompter = self._prompters[name] = Prompter(form, self._resources.checkpoint.tokenizer)
             try:
-                takers = meeting(form.where, items) if form.where else {item.id for item in items}
-                if form.optional and takers:
+                chosen = meeting(form.where, items) if form.where else {item.id for item in items}
+                if form.optional and chosen:
                     require_fields(form.model_dump(exclude={"readout"}), (item.fields for item in items))
-                    prompter.prompt(next(item for item in items if item.id in takers))
+                    prompter.prompt(next(item for item in items if item.id in chosen))
             except MissingField as error:
                 if not form.optional or any(error.field in item.fields for item in items):
                     raise
                 lack = f"as the items have no field {quote(error.field)}"
-                users = [
-                    each
-                    for each, rule in self._spec.filters.items()
-                    if rule.cell and self._spec.cell(rule.cell)[0] == name
-                ]
+                users = [user for user, rule in spec.filters.items() if rule.cell and spec.cell(rule.cell)[0] == name]
                 also = f", and with it the filter {', '.join(map(quote, users))}" if users else ""
                 self.warnings.append(f"The optional format {quote(name)} is skipped, {lack}{also}.")
                 return set()
-            if not takers:
+            if not chosen:
                 self.warnings.append(f"No item meets the 'where' of the format {quote(name)}.")
-        return takers
+        return chosen
 
     def _refuse_too_many(self) -> None:
         total = sum(
-            len(self._takers[name]) * len(self._arms[name]) * (form.sampling.samples if form.sampling else 1)
+            len(self._item_ids[name]) * len(self._arms[name]) * (form.sampling.samples if form.sampling else 1)
             for name, form in self._spec.formats.items()
         )
         if total > MOST_TRIALS:
             raise InputError(f"it has {total:,} trials a model, and the limit is {MOST_TRIALS:,}. Split it into jobs.")
 
     def _plan(self, item: Item) -> None:
-        """An item has all its trials or none, so that every cell is of the same items."""
+        """Plan all of an item's trials or none, so that every cell is of the same items."""
         spec, trials, readouts = self._spec, list[Trial](), {}
         try:
-            for name in (name for name in spec.formats if item.id in self._takers[name]):
+            for name in (name for name in spec.formats if item.id in self._item_ids[name]):
                 with about(f"formats.{name}, item {quote(item.id)}"):
-                    resolver = ItemResolver(spec, name, item, self._prompters[name], self._resources, self._calibration)
+                    resolver = ItemResolver(spec, name, item, self._prompters[name], self._resources, self._norms)
                 self.prompts[item.id, name] = resolver.prompt
                 trials += self._trials(item, name, resolver)
                 if asked := spec.readout_of(name):
                     with about("readout"):
                         readouts[item.id, name] = resolver.readout(asked)
-                        self._resources.note(None, readouts[item.id, name].readout)
+                        self._resources.mark_used(None, readouts[item.id, name].readout)
         except Unusable as error:
             self.dropped[item.id] = Drop(*str(error).split(": ", 1))
             return
@@ -133,16 +123,17 @@ class TrialPlan:
         for resolver.window, label, resolver.seed in self._arms[name]:
             with about(f"conditions.{label}"):
                 edit = spec.conditions[label].resolve(resolver)
-                self._resources.note(edit)
+                self._resources.mark_used(edit)
+            recorded = bool(edit and spec.record)
             for sample, decoding in enumerate(decodings):
-                key, recorded = (
-                    Key(item.id, name, label, resolver.seed, sample, resolver.window),
-                    bool(edit and spec.record),
-                )
+                key = Key(item.id, name, label, resolver.seed, sample, resolver.window)
                 yield Trial(key, resolver.prompt_ids, decoding, edit, candidates=candidates, record_edits=recorded)
 
     def _decodings(self, item: Item, name: str, resolver: ItemResolver) -> list[Decoding]:
-        """One for each sample. An item's conditions draw the same numbers, so their texts differ by the edit alone."""
+        """Return a decoding for each sample.
+
+        An item's conditions draw the same numbers, so their texts differ by the edit alone.
+        """
         form = self._spec.formats[name]
         if not resolver.max_new_tokens:
             return [Decoding(0)]
@@ -154,9 +145,8 @@ class TrialPlan:
 
     def _warn(self) -> None:
         if skipped := sorted(self._resources.skipped):
-            self.warnings.append(
-                f"{len(skipped)} words of lists are no single token, and are skipped: {quote(skipped)}."
-            )
+            count = len(skipped)
+            self.warnings.append(f"{count} words of lists are no single token, and are skipped: {quote(skipped)}.")
         kept = [name for name, form in self._spec.formats.items() if form.trailing_space == "keep"]
         spaced = {item for (item, name), prompt in self.prompts.items() if name in kept and prompt.text.endswith(" ")}
         if spaced and isinstance(self._spec, ScoreSpec):
