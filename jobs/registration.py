@@ -61,11 +61,10 @@ def _read_versions(file: Path) -> list[Version]:
 
 def registered_tests(file: Path) -> int:
     """Return the largest Bonferroni divisor that a registration or its amendments have fixed, or else 0."""
-    counts = (
-        version.design.get("confirmatory_contrasts", 0) if version.tests is None else version.tests
-        for version in _read_versions(file)
-    )
-    return max(counts, default=0)
+    counts = [0]
+    for version in _read_versions(file):
+        counts.append(version.design.get("confirmatory_contrasts", 0) if version.tests is None else version.tests)
+    return max(counts)
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,9 @@ class AssessJob(Job[AssessSpec, AssessRun]):
 
     def finish(self, record: JobRecord) -> None:
         """A model with a trial set aside gets no results: a mean of what happened to work would pass for the whole."""
-        results = {run.label: run.results() for run in self.model_runs if not run.record.set_aside}
-        gone = {model.model for model in record.models} - {run.label for run in self.model_runs}
+        complete = [model_run for model_run in self.model_runs if not model_run.record.set_aside]
+        results = {model_run.label: model_run.results() for model_run in complete}
+        gone = {model.model for model in record.models} - {model_run.label for model_run in self.model_runs}
         for index, table in enumerate(("assessments", "ranks")):
             kept = {label: self.store.read(table, record.job, label) for label in gone}
             self.store.replace(table, record.job, kept | {label: tables[index] for label, tables in results.items()})

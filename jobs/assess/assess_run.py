@@ -199,7 +199,10 @@ class AssessRun(ModelRun[AssessSpec]):
             band = suggest_band(found)
             found += [Value("band", "", at.layer, at.layer in band, at.n) for at in found if at.measure == "kurtosis"]
 
-        lines, recall, items = self._jpp_cautions(), None, self._scored_items()
+        lines, recall, items = [], None, self._scored_items()
+        for name, recipe in self.record.provenance["lenses"].items():
+            if self._tasks and "jpp" in (recipe.get("method"), recipe.get("layout")) and "learnt_from" not in recipe:
+                lines.append(f"{name}: a J++ lens learns from labelled items. Its recall on those flatters it.")
         if items:
             ranks = {item.question.item: self._outputs[item.question.item]["ranks"] for item in items}
             recall = Recall(items, ranks, self.spec.recall.k, self._layers, self._recall_layers)
@@ -233,13 +236,6 @@ class AssessRun(ModelRun[AssessSpec]):
             elif fault := self._tasks.fault(labelled, self._outputs[item]["token"]):
                 self.dropped[item] = fault
         return [labelled for labelled in self._tasks.labelled if labelled.question.item not in self.dropped]
-
-    def _jpp_cautions(self) -> list[str]:
-        lines = []
-        for name, recipe in self.record.provenance["lenses"].items():
-            if self._tasks and "jpp" in (recipe.get("method"), recipe.get("layout")) and "learnt_from" not in recipe:
-                lines.append(f"{name}: a J++ lens learns from labelled items. Its recall on those flatters it.")
-        return lines
 
     def _rank_rows(self, labelled: Labelled) -> Iterator[dict[str, Any]]:
         question = labelled.question

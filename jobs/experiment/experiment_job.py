@@ -38,11 +38,12 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
 
     def _model_trials(self) -> list[ModelTrials]:
         """Return what the analysis must know of each model that has an item left."""
-        return [
-            ModelTrials(run.label, run.checkpoint.depth, keys, run.record.engines, run.record.agreement)
-            for run in self.model_runs
-            if (keys := run.keys)
-        ]
+        found = []
+        for model_run in self.model_runs:
+            if keys := model_run.keys:
+                depth, record = model_run.checkpoint.depth, model_run.record
+                found.append(ModelTrials(model_run.label, depth, keys, record.engines, record.agreement))
+        return found
 
     def join_family(self, family: Family) -> None:
         """Share a Bonferroni threshold with the confirmatory tests of the whole spec file."""
@@ -65,7 +66,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
             clean=[name for name, condition in conditions.items() if not condition.edit],
             seeds={name: seeds for name, condition in conditions.items() if (seeds := seeds_of(condition))},
             sweeps=[name for name in conditions if sweep_of(name, conditions)],
-            controls={name: ControlPair(str(edit.edit), str(edit.treatment)) for name, edit in controls.items()},
+            controls={name: ControlPair(str(arm.edit), str(arm.treatment)) for name, arm in controls.items()},
             filtered_on=[spec.cell(rule.cell) for rule in spec.filters.values() if rule.cell],
             graded=isinstance(spec, GenerateSpec) and spec.grade is not None,
             grade_at={name: form.grade_at for name, form in spec.formats.items()},
@@ -77,11 +78,10 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         )
 
     def _check(self) -> None:
-        self._on_one_engine = {
-            name: list(map(".".join, cells))
-            for name, cells in check(self._design).items()
-            if self.spec.contrasts[name].confirmatory
-        }
+        self._on_one_engine = {}
+        for name, cells in check(self._design).items():
+            if self.spec.contrasts[name].confirmatory:
+                self._on_one_engine[name] = list(map(".".join, cells))
 
     def _plan_model_run(self, checkpoint: Checkpoint) -> ExperimentRun:
         spec, items = self.spec, self.items
@@ -97,7 +97,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         for model in record.models:
             if model.trials_kept:  # Their items are read from this file once the job is held.
                 self.store.check_files("items", record.job, model.model)
-        if count := sum(run.outdated_grades for run in self.model_runs):
+        if count := sum(model_run.outdated_grades for model_run in self.model_runs):
             record.warnings.append(
                 f"{count:,} stored trials were graded by an earlier version of the graders. Submitting regrades them."
             )
@@ -105,10 +105,11 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
 
     def save_items(self, record: JobRecord) -> None:
         super().save_items(record)
-        self.store.replace("trials", record.job, {run.label: run.counted_trials() for run in self.model_runs})
+        rows = {model_run.label: model_run.counted_trials() for model_run in self.model_runs}
+        self.store.replace("trials", record.job, rows)
 
     def update_grades(self, record: JobRecord) -> str | None:
-        if not any(run.outdated_grades for run in self.model_runs):
+        if not any(model_run.outdated_grades for model_run in self.model_runs):
             return None
         trials, changed = regrade_stored_text(self.store, record)
         return (
@@ -117,7 +118,9 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         )
 
     def finish(self, record: JobRecord) -> None:
-        empty = [f"On {run.label}, {run.emptiness}." for run in self.model_runs if run.emptiness]
+        empty = [
+            f"On {model_run.label}, {model_run.emptiness}." for model_run in self.model_runs if model_run.emptiness
+        ]
         if runs := self._model_trials():
             conclude(self.store, record, self._design, runs)
             record.warnings += empty

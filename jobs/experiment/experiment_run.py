@@ -193,11 +193,10 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         if not readouts or self.spec.table == "readouts":
             return []
         texts = self._trial_store.stored("generations", "token_ids") if self.spec.table == "generations" else {}
-        readings = (
-            reading_of(trial, readouts[key.item, key.format], texts[key]["token_ids"] if texts else ())
-            for key, trial in self._trials.items()
-            if key in self._stored and (key.item, key.format) in readouts
-        )
+        readings = []
+        for key, trial in self._trials.items():
+            if key in self._stored and (planned := readouts.get((key.item, key.format))):
+                readings.append(reading_of(trial, planned, texts[key]["token_ids"] if texts else ()))
         return list(filter(None, readings))
 
     def _unread(self) -> list[Trial]:
@@ -265,17 +264,15 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         """
         return [trial for trial in self._waiting() if trial.item not in self.record.set_aside]
 
-    def _stage(
-        self, engine: EngineName, name: str, trials: list[Trial], checks: Sequence[Unit] = ()
-    ) -> Iterator[Stage]:
-        """Yield a stage for the checks and for those trials that this engine runs, unless there are none."""
+    def _stage(self, engine: EngineName, name: str, trials: list[Trial], extra: Sequence[Unit] = ()) -> Iterator[Stage]:
+        """Yield a stage for the `extra` units and for those trials that this engine runs, unless there are none."""
         pending: dict[str, list[Trial]] = {}
         for trial in trials:
             if engine == ("hooked" if trial.readout else self.record.engines[trial.key.cell]):
                 pending.setdefault(trial.item, []).append(trial)
         # Batches span units, so small units cost only files: a few hundred at most.
         size = min(max(-(-len(pending) // 400), min(len(pending) // 8, 8), 1), most_items_in_a_unit(pending))
-        if units := [*checks, *self._cut_into_units(f"{name}-{engine}", pending, size)]:
+        if units := [*extra, *self._cut_into_units(f"{name}-{engine}", pending, size)]:
             if engine == "vllm":
                 yield Stage(VllmSetup(self.checkpoint.source, self._longest), None, units, self._commit)
             else:

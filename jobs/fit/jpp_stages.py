@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...lens.files.lens_file import read_matrices, write_matrices
-from ...lens.training.jpp_mixture import Mixture, expert_matrices
+from ...lens.fitting.jpp_mixture import Mixture, expert_matrices
 from ...prompts.items import pin, read_items
 from ...schemas.errors import InputError, about
 from ...schemas.runtime.lens_trials import Clustering, ExpertSetup, Ids, Mixing
@@ -52,9 +52,8 @@ class JppStages:
                 passages = [*tokenise_passages(items, checkpoint, fit.max_tokens, fit.skip_first)[0].values()]
         if (positions := sum(len(ids) - 1 - fit.skip_first for ids in passages)) < clusters.count:
             raise InputError(f"clusters.count is {clusters.count}, and the text has {positions} positions. Add text.")
-        self._clustering = Clustering(
-            "the clusters", tuple(passages), fit.skip_first, clusters.count, clusters.dimensions, fit.seed
-        )
+        count, dimensions = clusters.count, clusters.dimensions
+        self._clustering = Clustering("the clusters", tuple(passages), fit.skip_first, count, dimensions, fit.seed)
         self.routers: dict[int, Any] = {}
         self._clustered = 0  # The passages that the routers were fitted on.
         self._outputs: dict[str, tuple[int, Any]] = {}  # By item: the model's next token, and the states.

@@ -60,8 +60,8 @@ class TrialStore:
 
     def stored(self, table: str, *columns: str, items: Collection[str] | None = None) -> Stored:
         """Return one row for each trial in a table, of columns that are the same in all the trial's rows."""
-        rows = self._store.read(table, *self._place, [*Key.fields, *columns], items, distinct=table != "generations")
-        return {Key(*(row[name] for name in Key.fields)): row for row in rows}
+        rows = self._store.read(table, *self._place, [*Key._fields, *columns], items, distinct=table != "generations")
+        return {Key(*(row[name] for name in Key._fields)): row for row in rows}
 
     def main_rows(self) -> Stored:
         """Return the fingerprints of the trials in the job's main table; of text, its engine and gold answer too."""
@@ -73,9 +73,9 @@ class TrialStore:
         """Return whether each stored trial gave the right answer."""
         if self._spec.table == "generations":
             return {key: bool(row["correct"]) for key, row in self.stored("generations", "correct").items()}
-        rows = self._store.read("scores", *self._place, [*Key.fields, "candidate", "rank"])
+        rows = self._store.read("scores", *self._place, [*Key._fields, "candidate", "rank"])
         answers = (row for row in rows if row["candidate"] == "answer")
-        return {Key(*(row[name] for name in Key.fields)): row["rank"] == 1 for row in answers}
+        return {Key(*(row[name] for name in Key._fields)): row["rank"] == 1 for row in answers}
 
     def fingerprint(self, trial: Trial) -> str:
         """Return a hash of all that decides the trial's output."""

@@ -62,9 +62,8 @@ class ModelResources:
                 raise Unusable(f"{quote(word)} is no single token")
             found += spelt[:1] if spellings in ("first", "each") else spelt
         if templates and not found:
-            raise Unusable(
-                f"{quote(words[0])} is no single token" if len(words) == 1 else f"none of {quote(words)} is one token"
-            )
+            one = len(words) == 1
+            raise Unusable(f"{quote(words[0])} is no single token" if one else f"none of {quote(words)} is one token")
         self.skipped.update(word for word in words if not self.words.spellings(word, named=spellings == "all"))
         return tuple(dict.fromkeys(found))
 

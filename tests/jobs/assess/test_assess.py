@@ -49,7 +49,7 @@ def plain(spec):
 def run(plain, text):
     """The model's logits, and each block's output but the last's."""
     output = plain.model(torch.tensor([TOKENIZER(text).input_ids]), output_hidden_states=True)
-    return output.logits[0, :, : tiny.VOCABULARY], [each[0] for each in output.hidden_states[1:-1]]
+    return output.logits[0, :, : tiny.VOCABULARY], [entry[0] for entry in output.hidden_states[1:-1]]
 
 
 @torch.no_grad()
@@ -109,12 +109,12 @@ def test_a_lens_that_sees_passes_and_one_that_always_shows_the_tasks_words_does_
     seeing = seeing_lens(plain, spec["items"])
     letters = plain.rows[TOKENIZER.convert_tokens_to_ids([*"bdfhkmpw"])]
     states = torch.stack(
-        [run(plain, each["prompt"])[1][2][-1] for each in json.loads(Path(spec["items"]).read_text())["items"]]
+        [run(plain, entry["prompt"])[1][2][-1] for entry in json.loads(Path(spec["items"]).read_text())["items"]]
     )
     constant = torch.outer(letters.pinverse().sum(1) / plain.norm.weight.detach(), states.pinverse().sum(1))
     lenses = {
-        name: str(tiny.save_lens(tmp_path / f"{name}.pt", own))
-        for name, own in (("sees", seeing), ("stuck", {2: constant}))
+        name: str(tiny.save_lens(tmp_path / f"{name}.pt", values))
+        for name, values in (("sees", seeing), ("stuck", {2: constant}))
     }
     (record,) = submit(changed(spec, {"lens": ..., "lenses": lenses, "recall": {"k": 12}}))
     findings = record.models[0].findings
@@ -173,13 +173,13 @@ def test_a_lens_that_overflows_gives_an_error_and_no_rank(spec, tmp_path):
 def test_the_curves_and_the_decomposition_are_those_of_the_valid_positions(spec, plain):
     submit(spec | {"measures": ["curves", "decomposition"], "decomposition": {"k": 4, "positions": 1000}})
     runs = [run(plain, text) for text in TEXTS[:3]]
-    tokens, states = torch.cat([own[4:-1].argmax(1) for own, _ in runs]), [own[3][4:-1] for _, own in runs]
+    tokens, states = torch.cat([values[4:-1].argmax(1) for values, _ in runs]), [values[3][4:-1] for _, values in runs]
     logits = readout(plain, torch.cat(states), LENS[3])
     standard = (logits - logits.mean(1, keepdim=True)) / logits.std(1, correction=0, keepdim=True)
     expected = {
         "next_token": (logits.topk(10).indices == tokens[:, None]).any(1).float().mean(),
         "kurtosis": standard.pow(4).mean() - 3,
-        "autocorrelation": autocorrelation(readout(plain, own, LENS[3]).argmax(1).tolist() for own in states),
+        "autocorrelation": autocorrelation(readout(plain, values, LENS[3]).argmax(1).tolist() for values in states),
         "variance_explained": decompose(torch.cat(states), Dictionary(plain.rows, LENS[3]), 4).explained[:, -1].mean(),
     }
     assert {name: values(name)["", 3] for name in expected} == pytest.approx(
@@ -211,7 +211,9 @@ def test_damage_is_how_far_deleting_the_drawn_words_moves_the_output(option, spe
 def test_the_band_is_the_run_round_the_peak_before_the_output_takes_over():
     def band(autocorrelations, next_tokens):
         curves = {"autocorrelation": autocorrelations, "next_token": next_tokens}
-        return suggest_band([Value(name, "", n, each, 1) for name, own in curves.items() for n, each in enumerate(own)])
+        return suggest_band(
+            [Value(name, "", n, entry, 1) for name, values in curves.items() for n, entry in enumerate(values)]
+        )
 
     assert band([0.6, 0.1, 0.5, 1.0, 0.7, 0.6, 2.0], [0, 0, 0, 0.1, 0.2, 0.6, 0.4]) == [2, 3, 4]
     assert band([0, -0.1], [0, 0]) == band([1, 1], [0.9, 0.9]) == []

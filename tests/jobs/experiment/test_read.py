@@ -34,11 +34,11 @@ def test_top_words_and_ranks_are_the_plain_lens_scores_under_the_word_mask(lab):
         kept = is_word.index_fill(0, torch.tensor(token("+")), True)  # A tracked symbol is spared.
         for layer in (1, 4):
             scores = plain.lens_scores(layer, plain.forward(ids, None).states[layer]).masked_fill(~kept, -torch.inf)
-            for position, own in enumerate(scores.detach()):
-                assert tops.pop((item["name"], layer, position)) == own.topk(5).indices.tolist()
-                best = max(own[token(item["middle"])], own[token(item["middle"].upper())])
-                assert ranks[item["name"], layer, position, "middle"] == 1 + (own > best).sum()
-                assert ranks[item["name"], layer, position, "plus"] == 1 + (own > own[token("+")]).sum()
+            for position, row in enumerate(scores.detach()):
+                assert tops.pop((item["name"], layer, position)) == row.topk(5).indices.tolist()
+                best = max(row[token(item["middle"])], row[token(item["middle"].upper())])
+                assert ranks[item["name"], layer, position, "middle"] == 1 + (row > best).sum()
+                assert ranks[item["name"], layer, position, "plus"] == 1 + (row > row[token("+")]).sum()
     assert not tops
 
 

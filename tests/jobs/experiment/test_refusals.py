@@ -144,11 +144,11 @@ def test_changed_lens_options_under_an_old_name(stored, refusal):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "part"), [("3: why", "3: how", "prompt or a word"), ('"o"', '"u"', "gold answer")]
+    ("old", "new", "what"), [("3: why", "3: how", "prompt or a word"), ('"o"', '"u"', "gold answer")]
 )
-def test_a_changed_item_under_an_old_name(stored, refusal, tmp_path, old, new, part):
+def test_a_changed_item_under_an_old_name(stored, refusal, tmp_path, old, new, what):
     (tmp_path / "edited.jsonl").write_text(Path(stored["items"]["path"]).read_text().replace(old, new, 1))
-    assert f"the {part} of item 'q3' has changed" in refusal(changed(stored, {"items.path": "edited.jsonl"}))
+    assert f"the {what} of item 'q3' has changed" in refusal(changed(stored, {"items.path": "edited.jsonl"}))
 
 
 def test_other_weights_or_another_kind_under_an_old_name(stored, fit, refusal, tmp_path):

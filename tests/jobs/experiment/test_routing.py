@@ -15,7 +15,7 @@ def on_vllm(tmp_path, monkeypatch):
 
     def cells(engine="auto", gpu=True, confirmatory=(), stored=()):
         (spec,) = read_specs(changed(study(tmp_path, "a/b"), {"engine": engine}))
-        return {cell for cell, each in route(spec, dict(confirmatory), dict(stored), gpu).items() if each == "vllm"}
+        return {cell for cell, chosen in route(spec, dict(confirmatory), dict(stored), gpu).items() if chosen == "vllm"}
 
     return cells
 
@@ -63,12 +63,12 @@ def cells_of(stage):
 
 
 def test_without_vllm_its_cells_join_the_hooked_engines_stage_and_no_agreement_is_checked(routed):
-    part = routed({"formats.chat": ..., "formats.raw.sampling": {"temperature": 1.0}})
-    stages = part.stages()
-    assert cells_of(next(stages)) == ("vllm", {"raw.clean"}) and part.do_without_vllm()
+    model_run = routed({"formats.chat": ..., "formats.raw.sampling": {"temperature": 1.0}})
+    stages = model_run.stages()
+    assert cells_of(next(stages)) == ("vllm", {"raw.clean"}) and model_run.do_without_vllm()
     hooked = next(stages)
     assert cells_of(hooked) == ("hooked", {"raw.clean", "raw.ablated", "raw.control"})
-    assert sum(len(unit.trials) for unit in hooked.units) == part.trial_count
+    assert sum(len(unit.trials) for unit in hooked.units) == model_run.trial_count
 
 
 def test_a_cell_that_vllm_has_begun_is_never_finished_by_the_hooked_engine(routed):
@@ -79,6 +79,6 @@ def test_a_cell_that_vllm_has_begun_is_never_finished_by_the_hooked_engine(route
 
     for unit in stage.units[1:]:
         write_as_vllm(stage, unit)
-    assert (part := routed({})).do_without_vllm()
-    assert (part.record.engines["raw.clean"], part.record.engines["chat.clean"]) == ("vllm", "hooked")
+    assert (model_run := routed({})).do_without_vllm()
+    assert (model_run.record.engines["raw.clean"], model_run.record.engines["chat.clean"]) == ("vllm", "hooked")
     assert not routed({"engine": "vllm"}).do_without_vllm()

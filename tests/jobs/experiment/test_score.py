@@ -35,10 +35,10 @@ def test_each_window_of_a_sweep_has_the_scores_of_a_plain_run_with_that_window_a
             swap = Swap((first, first + 1), ((0, len(ids)),), (token(item["middle"]), token(item["other"])))
             for name, edit in {"inside": Component(swap, span, True), "swap": swap}.items():
                 logprobs = plain.forward(ids, edit).logits[-1].log_softmax(0)
-                own = logprobs[span[0]]
-                expected = own, own - (1 - own.exp()).log(), 1 + (logprobs > own).sum()
+                logprob = logprobs[span[0]]
+                expected = logprob, logprob - (1 - logprob.exp()).log(), 1 + (logprobs > logprob).sum()
                 assert rows[item["name"], name, first, "answer"] == pytest.approx([*map(float, expected)], abs=1e-4)
-            leads[first - 1] += float(logprobs[span[1]] - own) / 3
+            leads[first - 1] += float(logprobs[span[1]] - logprob) / 3
     assert [row.window_start for row in record.contrasts] == [1, 2, 3]
     assert [row.estimate for row in record.contrasts] == pytest.approx(leads, abs=1e-4)
 
@@ -48,8 +48,8 @@ def with_the_models_own_answers(lab, right):
     items = [item | {"name": f"i{n}", "prompt": f"{n * 977} {'ab'[n % 2]}{n}"} for n, item in enumerate(ITEMS * 8)]
     lab.run("score", items, name="look")
     tops = dict(lab.rows("SELECT item, top_token FROM scores"))
-    items = [each for each in items if tops[each["name"]].strip() and tops[each["name"]].isascii()][:6]
-    return [each | {"answer": tops[each["name"]]} if n in right else each for n, each in enumerate(items)]
+    items = [item for item in items if tops[item["name"]].strip() and tops[item["name"]].isascii()][:6]
+    return [item | {"answer": tops[item["name"]]} if n in right else item for n, item in enumerate(items)]
 
 
 def test_filters_drop_items_with_their_reasons_and_a_filters_cell_runs_first(lab, units):
@@ -88,7 +88,7 @@ def test_filters_drop_items_with_their_reasons_and_a_filters_cell_runs_first(lab
 
 def test_a_generic_twin_runs_clean_only_and_drops_what_it_answers(lab):
     items = with_the_models_own_answers(lab, right=range(6))
-    items = [each | {"generic": each["prompt"] if n < 2 else "?"} for n, each in enumerate(items)]
+    items = [item | {"generic": item["prompt"] if n < 2 else "?"} for n, item in enumerate(items)]
     formats = {
         "raw": {"template": "{prompt}", "chat": False},
         "twin": {
@@ -172,7 +172,7 @@ def test_a_layer_mean_control_has_the_treatments_mean_norm_and_keeps_it_when_ite
 
 def test_recorded_edits_give_the_selector_audit_and_on_clean_states_a_guarded_readout_does(lab):
     conditions = {"clean": {}, "ablated": {"edit": "ablate_top", "k": 40, "layers": "2-3"}}
-    items = [each | {"prompt": each["prompt"] + "." * n} for n, each in enumerate(ITEMS)]
+    items = [item | {"prompt": item["prompt"] + "." * n} for n, item in enumerate(ITEMS)]
     with pytest.raises(InputError, match="span all"):
         lab.run("score", items, conditions=conditions)
     conditions["ablated"]["k"] = 25
@@ -197,7 +197,7 @@ def test_recorded_edits_give_the_selector_audit_and_on_clean_states_a_guarded_re
 
 
 def test_patching_every_position_of_the_last_layer_read_gives_the_donors_scores(lab):
-    items = [each | {"donor": each["prompt"].replace("far", "big")} for each in ITEMS[:3]]
+    items = [item | {"donor": item["prompt"].replace("far", "big")} for item in ITEMS[:3]]
     items[2] |= {"donor": "short"}
     formats = {
         "raw": {"template": "{prompt}", "chat": False, "conditions": ["patched"]},

@@ -110,7 +110,7 @@ def test_the_experts_pool_to_the_r_lens_weighted_by_positions_and_the_lens_is_th
     spec, counts = spec_for("jpp"), [len(text) - 4 for text in TEXTS[:4]]
     matrices, recipe = fitted(spec, **{"experts.clusters.min_positions": 30})
     singles = [fitted(spec_for("r", 1), name=f"s{n}", **{"items.offset": n})[0] for n in range(4)]
-    weighted = sum(count * each for count, each in zip(counts, singles, strict=True)) / sum(counts)
+    weighted = sum(count * matrix for count, matrix in zip(counts, singles, strict=True)) / sum(counts)
     sums, small = StoredSums(Store(), "jpp", "tiny", [2, 3]), 0
     for index, layer in enumerate([2, 3]):
         totals, positions = sums.totals(layer)
@@ -118,7 +118,7 @@ def test_the_experts_pool_to_the_r_lens_weighted_by_positions_and_the_lens_is_th
         alike(totals.sum(0) / positions.sum(), weighted[index])
         experts = [total / n if n >= 30 else weighted[index] for total, n in zip(totals, positions, strict=True)]
         mixture, small = recipe["weights"][str(layer)], small + int((positions < 30).sum())
-        alike(matrices[index], sum(w * each for w, each in zip(mixture["weights"], experts, strict=True)))
+        alike(matrices[index], sum(w * matrix for w, matrix in zip(mixture["weights"], experts, strict=True)))
         assert mixture["hit_rate"] >= max(mixture["start_hit_rates"])
     assert 0 < small < 6
 

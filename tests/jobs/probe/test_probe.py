@@ -23,18 +23,18 @@ def vectors(lab):
 def test_the_direction_is_the_difference_of_the_means_of_whole_groups_that_are_not_held_out(lab):
     lab.run("probe", SENSES, **PROBE)
     plain = Plain(lab.model, {}, tiny.VOCABULARY)
-    states = [plain.forward(tuple(tiny.tokenizer()(each["text"]).input_ids), None).states[3][-1] for each in SENSES]
+    states = [plain.forward(tuple(tiny.tokenizer()(entry["text"]).input_ids), None).states[3][-1] for entry in SENSES]
     gaps = torch.stack(states[1::2]) - torch.stack(states[::2])
     # Two of the eight pairs are held out, and only one choice of them gives the stored direction.
     directions = [gaps.sum(0) - gaps[a] - gaps[b] for a in range(8) for b in range(a)]
-    assert sum(torch.allclose(each / each.norm(), vectors(lab)[3].float(), atol=1e-4) for each in directions) == 1
+    assert sum(torch.allclose(entry / entry.norm(), vectors(lab)[3].float(), atol=1e-4) for entry in directions) == 1
     assert lab.rows("SELECT measure, layer, value, n FROM assessments ORDER BY layer") == [
         ("held_out_accuracy", layer, 1.0, 4) for layer in (2, 3)
     ]
 
 
 def test_another_label_runs_no_model_and_one_that_means_nothing_is_not_learnt(lab, units):
-    items = [each | {"coin": "ht"[n * n // 3 % 2]} for n, each in enumerate(SENSES)]
+    items = [entry | {"coin": "ht"[n * n // 3 % 2]} for n, entry in enumerate(SENSES)]
     lab.run("probe", items, **PROBE)
     units.clear()
     lab.run("probe", items, **PROBE | {"label": "coin", "held_out": 0.5})
