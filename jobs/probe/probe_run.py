@@ -1,34 +1,35 @@
-"""`kind: probe`: for each layer, the direction from one class's mean state to the other's.
+"""One model's probe: for each layer, the direction from one class's mean state to the other's.
 
 An item's state is its mean over the chosen positions. States are stored, so another label or split runs no model.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..lens.files.lens_file import read_matrices, write_matrices
-from ..prompts.items import Item, field_text
-from ..prompts.regions import Regions
-from ..prompts.tokenising import Prompter
-from ..schemas.errors import InputError, Unusable, about, quote, suggest
-from ..schemas.fields.layers import describe_layers, resolve_layers
-from ..schemas.runtime.hardware import Footprint
-from ..schemas.runtime.recordings import Readout
-from ..schemas.runtime.records import JobRecord, ModelRecord
-from ..schemas.runtime.trials import Decoding, EngineName, GenerateSetup, Generation, Key, Trial, Unit, digest
-from ..schemas.spec.kinds.probe_spec import ProbeSpec
-from ..storage.store import Store
-from .job import Job
-from .model_run import ModelRun, Stage, changed
-from .resources.checkpoint import Checkpoint
-from .resources.footprint import generation_footprint
-from .resources.stored_sums import lens_file
+from ...lens.files.lens_file import write_matrices
+from ...prompts.items import Item, field_text
+from ...prompts.regions import Regions
+from ...prompts.tokenising import Prompter
+from ...schemas.errors import InputError, Unusable, about, quote
+from ...schemas.fields.layers import describe_layers, resolve_layers
+from ...schemas.runtime.hardware import Footprint
+from ...schemas.runtime.recordings import Readout
+from ...schemas.runtime.records import ModelRecord
+from ...schemas.runtime.trials import Decoding, EngineName, GenerateSetup, Generation, Key, Trial, Unit, digest
+from ...schemas.spec.kinds.probe_spec import ProbeSpec
+from ...storage.store import Store
+from ..model_run import ModelRun, Stage, changed
+from ..resources.checkpoint import Checkpoint
+from ..resources.footprint import generation_footprint
+from ..resources.stored_sums import lens_file
 
 
 class ProbeRun(ModelRun[ProbeSpec]):
+    """One model's work in a probe job: store every item's states, then learn the vectors from them."""
+
     def __init__(self, spec: ProbeSpec, store: Store, items: Sequence[Item], checkpoint: Checkpoint) -> None:
         super().__init__(spec, store, items, checkpoint)
         with about("layers"):
@@ -57,7 +58,7 @@ class ProbeRun(ModelRun[ProbeSpec]):
         return Trial(Key(item.id, self._form, "clean"), prompt.ids, Decoding(0), readout=readout)
 
     def _split(self, items: Sequence[Item]) -> None:
-        """Whole groups are held out, in a seeded order, until each class has its share there."""
+        """Label the items, and hold out whole groups in a seeded order until each class has its share there."""
         spec, groups = self.spec, dict[str, list[str]]()
         self._labels = {}
         for item in items:
@@ -94,11 +95,9 @@ class ProbeRun(ModelRun[ProbeSpec]):
 
     @property
     def identity(self) -> str:
-        """Of all that decides the vectors, which is known before they are."""
-        taught = [
-            (self._fingerprint(self._trials[item]), self._labels[item]) for item in self._trials.keys() - self._held_out
-        ]
-        return digest(sorted(taught))[:16]
+        """A hash of all that decides the vectors, which is known before they are."""
+        taught = self._trials.keys() - self._held_out
+        return digest(sorted((self._fingerprint(self._trials[item]), self._labels[item]) for item in taught))[:16]
 
     def reconcile_with_store(self, earlier: ModelRecord | None) -> None:
         rows = self.store.read("states", self.spec.name, self.label, ["item", "fingerprint"], distinct=True)
@@ -125,10 +124,10 @@ class ProbeRun(ModelRun[ProbeSpec]):
         rows = []
         for trial, output in zip(unit.trials, outputs, strict=True):
             assert output.recordings
+            common: dict[str, Any] = {"item": trial.item, "fingerprint": self._fingerprint(trial)}
             for layer in self.layers:
-                states = np.concatenate([each.states for each in output.recordings.readings if each.layer == layer])
-                own = {"layer": layer, "state": states.mean(0), "fingerprint": self._fingerprint(trial)}
-                rows.append({"item": trial.item, **own})
+                states = np.concatenate([read.states for read in output.recordings.readings if read.layer == layer])
+                rows.append(common | {"layer": layer, "state": states.mean(0)})
         self.store.commit("states", self.spec.name, self.label, unit.name, rows)
         self.record.trials_done += len(unit.trials)
 
@@ -159,52 +158,3 @@ class ProbeRun(ModelRun[ProbeSpec]):
         ]
         common = {"lens": "probe", "measure": "held_out_accuracy", "task": self.spec.label, "n": count}
         return [common | {"layer": layer, "value": value} for layer, value in accuracy.items()]
-
-
-class ProbeJob(Job[ProbeSpec, ProbeRun]):
-    def _plan_model_run(self, checkpoint: Checkpoint) -> ProbeRun:
-        return ProbeRun(self.spec, self.store, self.items, checkpoint)
-
-    def finish(self, record: JobRecord) -> None:
-        rows = {part.label: part.learn() for part in self.model_runs if not part.record.set_aside}
-        self.store.replace("assessments", record.job, rows)
-
-
-class PlannedProbe:
-    """The probe that a spec names with `vectors`: that job's for the same model."""
-
-    def __init__(self, source: str, checkpoint: Checkpoint, store: Store, earlier: Mapping[str, ProbeJob]) -> None:
-        self._job, self._store = source.removeprefix("job:"), store
-        finished = {each.job: each for each in store.records() if each.kind == "probe" and each.state == "done"}
-        if self._job in earlier:
-            ids = {part.label: part.checkpoint.spec.id for part in earlier[self._job].model_runs}
-        elif self._job in finished:
-            ids = {part.model: part.provenance["model_id"] for part in finished[self._job].models}
-        else:
-            raise InputError(
-                f"{quote(source)} is neither a probe earlier in this file nor a finished one in the store. "
-                + suggest(self._job, [*earlier, *finished])
-            )
-        model = checkpoint.spec
-        if not (
-            labels := [label for label in sorted(ids, key=lambda own: own != model.label) if ids[label] == model.id]
-        ):
-            raise InputError(f"{quote(source)} was learnt on {quote(sorted(ids.values()))}, not on {quote(model.id)}.")
-        self._label = labels[0]
-        if self._job in earlier:
-            part = next(part for part in earlier[self._job].model_runs if part.label == self._label)
-            self.layers, self.identity = part.layers, part.identity
-        else:
-            vectors, metadata = self._read()
-            self.layers, self.identity = tuple(vectors), metadata["recipe"]["identity"]
-
-    def _read(self) -> tuple[dict[int, torch.Tensor], dict[str, Any]]:
-        if not (path := self._store.fetch(self._job, lens_file(self._label, "probe"))):
-            raise InputError(f"the vectors of 'job:{self._job}' have gone from the store. Submit that probe again.")
-        return read_matrices(path, "u")
-
-    def vectors(self) -> dict[int, Any]:
-        vectors, metadata = self._read()
-        if metadata["recipe"]["identity"] != self.identity:
-            raise InputError(f"the probe 'job:{self._job}' changed while the job ran.")
-        return {layer: vector.numpy() for layer, vector in vectors.items()}
