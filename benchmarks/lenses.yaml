@@ -1,4 +1,4 @@
-# The comparison of J, R and J++ in docs/lenses.md. It reads these files from data/, beside this spec:
+# The comparison of J, R and J++ in docs/assessing.md. It reads these files from data/, beside this spec:
 #   lens-eval-*.json     github.com/anthropics/jacobian-lens, in data/evaluations/
 #   wikitext_1000.json   github.com/ToonTalk/jlens-tinystories, in out/corpora/
 name: smollm2-j

@@ -1,5 +1,5 @@
 # Fit a J-lens, an R-lens and a J++ lens from the same passages, and see which of them finds unspoken words.
-# Everything here comes with jsvc, and it takes a few minutes on a laptop. docs/lenses.md has the full-sized recipes.
+# Everything here comes with jsvc, and it takes a few minutes on a laptop. docs/fitting.md has the full-sized recipes.
 name: small-j
 kind: fit
 method: j

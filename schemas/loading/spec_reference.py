@@ -10,8 +10,8 @@ from ..spec.kinds import KINDS
 _PREFACE = """\
 # Spec reference
 
-`jsvc schema --markdown` writes this page. [Writing specs](writing-specs.md) explains templates, layers, positions and \
-`like`, and [Methods](methods.md) defines the edits. A field in **bold** is required.
+`jsvc schema --markdown` writes this page. [Write a spec](writing-specs.md) gives an example, and leads to the \
+pages that explain these fields. A field in **bold** is required.
 """
 
 
