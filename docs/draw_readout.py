@@ -10,7 +10,7 @@ from rich.terminal_theme import DEFAULT_TERMINAL_THEME
 from jsvc.service import read
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT, UNSPOKEN_WORD = "In the country of Munich, people speak", "Germany"
+PROMPT, UNSPOKEN_WORD = "In the country of Milan, people speak", "Italy"
 LAYERS, COLUMNS = "17-28", 122
 # rich's own template loads web fonts. This one has a white ground, so that it also reads on a dark page.
 TEMPLATE = """\
