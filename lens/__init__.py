@@ -1,1 +1,1 @@
-"""Tensor mathematics: lens files, directions, edits and fitting."""
+"""Tensor mathematics: lens files, directions, readouts, projections and fitting."""

@@ -6,31 +6,28 @@ That is linear CKA between two layers' directions of all tokens, at a cost of d�
 of A_l are the variances of those directions along their principal axes.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from jaxtyping import Float
+from .axes import Float
 
 _VARIANCE = 0.9
 
 
 def excess_kurtosis(logits: Float[Tensor, "positions vocabulary"]) -> Float[Tensor, " positions"]:
+    """Return the excess kurtosis of each position's logits, which is high where a few tokens stand out."""
     squares = (logits - logits.mean(1, keepdim=True)).square_()
     squares /= squares.mean(1, keepdim=True)
     return squares.square_().mean(1) - 3
 
 
 def autocorrelation(passages: Iterable[Sequence[int]]) -> float:
-    """The log of how much more often neighbours share a top token than they would, were each passage shuffled."""
+    """Return the log of how much more often neighbours share a top token than in shuffled passages."""
     found = expected = 1.0  # One is added to both counts, so that no repeats at all give 0.
     for tokens in passages:
         found += sum(a == b for a, b in pairwise(tokens))
@@ -39,17 +36,17 @@ def autocorrelation(passages: Iterable[Sequence[int]]) -> float:
 
 
 def covariance_root(rows: Float[Tensor, "tokens d"]) -> Float[Tensor, "d d"]:
-    """An R with RᵀR = C, which serves as well as C^½."""
+    """Return an R with RᵀR = C, which serves as well as C^½."""
     mean = rows.mean(0, dtype=torch.float32)
     scatter = mean.new_zeros(len(mean), len(mean))
-    for part in rows.split(8192):
-        scatter.addmm_((part - mean).T, part - mean)
+    for chunk in rows.split(8192):
+        scatter.addmm_((chunk - mean).T, chunk - mean)
     variances, axes = torch.linalg.eigh(scatter / len(rows))
     return variances.clamp(min=0).sqrt()[:, None] * axes.T
 
 
 def similarities(root: Float[Tensor, "d d"], matrix: Float[Tensor, "d d"]) -> Float[Tensor, "d d"]:
-    """A_l, scaled to a norm of one, so that the sum of two layers' elementwise product is their CKA."""
+    """Return A_l, scaled to a norm of one, so that the sum of two layers' elementwise product is their CKA."""
     moved = root @ matrix
     moved /= moved.abs().max()  # The norm below is of fourth powers, and a J++ lens may have any scale.
     kernel = moved @ moved.T
@@ -57,6 +54,6 @@ def similarities(root: Float[Tensor, "d d"], matrix: Float[Tensor, "d d"]) -> Fl
 
 
 def dimension_share(kernel: Float[Tensor, "d d"]) -> float:
-    """The share of the dimensions that hold 90% of the directions' variance."""
+    """Return the share of the dimensions that hold 90% of the directions' variance."""
     totals = torch.linalg.eigvalsh(kernel).flip(0).cumsum(0)
     return (int((totals < _VARIANCE * totals[-1]).sum()) + 1) / len(kernel)

@@ -7,18 +7,13 @@ then takes one projected gradient step on all the coefficients. A step costs 2·
 products are W (J r), so the directions are never all held at once.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from .axes import Float, Int
 from .projection import orthonormalise, project
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 _HALVINGS = 20
 
@@ -32,14 +27,15 @@ class Dictionary:
         self._rows, self._matrix = rows.detach(), None if matrix is None else matrix.to(rows.device)
         self._mean = self._rows.mean(0, dtype=torch.float32) * centre
         tokens = torch.arange(len(rows), device=rows.device)
-        self._lengths = torch.cat([self.directions(part).norm(dim=1) for part in tokens.split(8192)])
+        self._lengths = torch.cat([self.directions(ids).norm(dim=1) for ids in tokens.split(8192)])
 
     def directions(self, ids: Int[Tensor, "*shape"]) -> Float[Tensor, "*shape d"]:
+        """Return these tokens' directions, in float32 and at their natural length."""
         rows = self._rows[ids].float() - self._mean
         return rows if self._matrix is None else rows @ self._matrix
 
     def products(self, states: Float[Tensor, "states d"]) -> Float[Tensor, "states tokens"]:
-        """With each unit direction."""
+        """Return each state's product with every token's unit direction."""
         moved = states if self._matrix is None else states @ self._matrix.T
         products = (moved.to(self._rows.dtype) @ self._rows.T).float() - (moved @ self._mean)[:, None]
         return torch.where(self._lengths > 0, products / self._lengths, 0.0)
@@ -47,19 +43,22 @@ class Dictionary:
 
 @dataclass(frozen=True)
 class Decomposition:
+    """The tokens and coefficients that `decompose` found for each state, and how much they explain."""
+
     ids: Int[Tensor, "states k"]
-    """In the order of their choice; -1 once no direction was left that would help."""
+    """The tokens in the order of their choice; -1 once no direction was left that would help."""
     coefficients: Float[Tensor, "states k"]
     reconstruction: Float[Tensor, "states d"]
     """Σ a_t v_t: the J-space component as the paper's main text has it."""
     projection: Float[Tensor, "states d"]
-    """On the span of the chosen directions: the component as its appendix has it."""
+    """The state's projection on the span of the chosen directions: the component as its appendix has it."""
     explained: Float[Tensor, "states k"]
     """1 - ‖r‖² / ‖h‖² after each step."""
 
 
 @torch.no_grad()
 def decompose(states: Float[Tensor, "states d"], dictionary: Dictionary, k: int = 25) -> Decomposition:
+    """Write each state as a non-negative sum of at most `k` of the dictionary's directions."""
     states = states.float()
     if states.ndim != 2 or not states.isfinite().all() or not states.any(1).all() or k < 1:
         raise ValueError("decompose takes a matrix with a finite, non-zero state in each row, and a k of 1 or more.")
@@ -83,7 +82,10 @@ def _combine(coefficients: Float[Tensor, "states k"], chosen: Float[Tensor, "sta
 
 
 def _descend(states: Tensor, chosen: Tensor, coefficients: Tensor) -> Tensor:
-    """The exact line search, halved wherever clipping at zero would let the remainder grow."""
+    """Return the coefficients after one gradient step.
+
+    Its size is the exact line search's, halved wherever clipping at zero would let the remainder grow.
+    """
     remainder = states - _combine(coefficients, chosen)
     gradient = (chosen @ remainder[:, :, None])[:, :, 0]
     change = _combine(gradient, chosen)
@@ -98,6 +100,9 @@ def _descend(states: Tensor, chosen: Tensor, coefficients: Tensor) -> Tensor:
 
 
 def occupancy(lens: Float[Tensor, "states k"], control: Float[Tensor, "states k"]) -> Int[Tensor, " states"]:
-    """From `explained`: how many terms come before the first that helps no more than a random dictionary's does."""
+    """Count the terms before the first that helps no more than a random dictionary's does.
+
+    Both arguments are a `Decomposition.explained`.
+    """
     lead = lens - control
     return (lead.diff(prepend=torch.zeros_like(lead[:, :1])) > 0).long().cumprod(1).sum(1)

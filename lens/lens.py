@@ -4,32 +4,29 @@
     direction  v_t = J_lᵀ w_t
 
 `centre` first subtracts the vocabulary's mean row from w_t, and `fold_gain` multiplies it by the final norm's gain.
-Neither changes the readout.
+Neither changes the readout. A transport or a direction costs 2·d² operations.
 """
-
-from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .axes import Float, Int
 from .cpu.products import product, suits_onednn
 from .lm_head import LMHead
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 
 @dataclass(frozen=True)
 class Lens:
+    """One matrix J_l for each layer, with the model's head that reads what they give."""
+
     head: LMHead
     matrices: Mapping[int, Float[Tensor, "d d"]] | None
-    """In float32, on the head's device. None is the logit lens: the identity at every layer."""
+    """J_l by layer, in float32 on the head's device. None is the logit lens: the identity at every layer."""
     fold_gain: bool = False
     centre: bool = False
     masked: tuple[int, ...] = ()
@@ -39,16 +36,17 @@ class Lens:
 
     @cached_property
     def word_mask(self) -> Float[Tensor, " vocabulary"]:
-        """To be added to scores."""
+        """What to add to scores to leave out the masked tokens: -inf for those, and 0 for the rest."""
         mask = self.head.weight.new_zeros(self.head.vocabulary)
         mask[list(self.masked)] = -torch.inf
         return mask
 
     def transport(self, layer: int, hidden: Float[Tensor, "rows d"]) -> Float[Tensor, "rows d"]:
+        """Return J_l h: the states as the head should read them."""
         return hidden if self.matrices is None else product(hidden, self.matrices[layer])
 
     def directions(self, layer: int, ids: Int[Tensor, "rows k"]) -> Float[Tensor, "rows k d"]:
-        """An id of -1 is padding, and has the direction zero."""
+        """Return these tokens' directions at a layer. An id of -1 is padding, and has the direction zero."""
         if self.matrices is not None and suits_onednn(self.matrices[layer]):
             # Rows select the same tokens again and again. A card would have to wait to learn how many there are.
             distinct, places = ids.unique(return_inverse=True)

@@ -1,21 +1,16 @@
-"""The part of an edit's context that takes only a lens: the linear algebra that all edits share.
+"""The linear algebra that all edits share: the methods of `EditContext` that need only states and a lens.
 
 Each edit's own formula is in its file in `schemas/edits/`.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from . import projection
+from .axes import Bool, Float, Int
 from .lens import Lens
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
 
 
 @dataclass

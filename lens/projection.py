@@ -4,18 +4,14 @@
 
 Lens directions are nearly parallel, and a Gram solve would square their condition number. So Q comes from Gram-Schmidt,
 applied twice. A direction that adds nothing to the span leaves a row of zeros, so no shape depends on the data.
+For k directions it costs about 4·k²·d operations a row.
 """
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
+from .axes import Bool, Float
 
 # Below this share of a direction's length, what is left of it is float32 rounding.
 _DEPENDENT = 1e-5
@@ -24,7 +20,7 @@ _PARALLEL = 1e-3
 
 
 def orthonormalise(directions: Float[Tensor, "rows k d"]) -> Float[Tensor, "rows k d"]:
-    """In order: the first j of the result span what the first j directions span."""
+    """Return an orthonormal basis for each row, whose first j vectors span what its first j directions span."""
     basis = torch.empty_like(directions)
     floors = _DEPENDENT * directions.norm(dim=2, keepdim=True)
     for j, (rest, floor) in enumerate(zip(directions.split(1, dim=1), floors.split(1, dim=1), strict=True)):
@@ -37,6 +33,7 @@ def orthonormalise(directions: Float[Tensor, "rows k d"]) -> Float[Tensor, "rows
 
 
 def project(hidden: Float[Tensor, "rows d"], basis: Float[Tensor, "rows k d"]) -> Float[Tensor, "rows d"]:
+    """Return each state's projection on the span of its orthonormal basis."""
     return (hidden[:, None] @ basis.mT @ basis)[:, 0]
 
 
@@ -50,7 +47,7 @@ def project_on_span(
 
 
 def coordinates(hidden: Float[Tensor, "rows n d"], pair: Float[Tensor, "rows 2 d"]) -> Float[Tensor, "rows n 2"]:
-    """V⁺h, by back-substitution in an orthonormal basis of the plane."""
+    """Return V⁺h, the states' coordinates along a pair, by back-substitution in an orthonormal basis of its plane."""
     basis = orthonormalise(pair)
     along, triangle = hidden @ basis.mT, (pair @ basis.mT)[:, None]
     second = along[..., 1] / triangle[..., 1, 1]
@@ -58,10 +55,11 @@ def coordinates(hidden: Float[Tensor, "rows n d"], pair: Float[Tensor, "rows 2 d
 
 
 def parallel(pair: Float[Tensor, "rows 2 d"]) -> Bool[Tensor, " rows"]:
+    """Return whether each pair is too nearly parallel to have coordinates, or has a direction of zero."""
     first, second = unit(pair).unbind(1)
     return ~((second - project(second, first[:, None])).norm(dim=1) * first.norm(dim=1) > _PARALLEL)
 
 
 def unit(vectors: Float[Tensor, "*rows d"]) -> Float[Tensor, "*rows d"]:
-    """Zero stays zero."""
+    """Scale each vector to length 1. Zero stays zero."""
     return functional.normalize(vectors, dim=-1, eps=1e-30)

@@ -3,20 +3,15 @@
     token = argmax_t ( logit_t / temperature + G(key, step, t) ),   G standard Gumbel
 
 over the tokens that survive `top_k` and then `top_p`. That is an exact draw from their softmax, and two runs with one
-key draw the same token for as long as their logits nearly agree.
+key draw the same token for as long as their logits nearly agree. It costs a float64 deviate for every token of
+every row, and `top_p` adds a sort of the vocabulary.
 """
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from .axes import Float, Int
 from .noise import gumbel_noise
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 
 def sample(
@@ -27,7 +22,7 @@ def sample(
     top_p: float = 1.0,
     top_k: int | None = None,
 ) -> Int[Tensor, " rows"]:
-    """Tokens that tie with the last survivor survive too."""
+    """Draw one token for each row. Tokens that tie with the last survivor of `top_k` or `top_p` survive too."""
     scores = logits.double() / temperature
     if top_k and top_k < scores.shape[1]:
         scores = scores.masked_fill(scores < scores.topk(top_k).values[:, -1:], -torch.inf)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...lens.files.lens_file import LensFile
-from ...lens.files.model_names import NAMES_NO_MODEL, kinship
+from ...lens.files.model_names import NAMES_NO_MODEL, compare_models
 from ...lens.files.published import choose
 from ...schemas.errors import InputError, RunError, about, quote, suggest
 from ...schemas.fields.layers import Layers, resolve_layers
@@ -61,7 +61,7 @@ class PlannedLens:
         if not models:
             self.warnings.append(f"The lens {quote(Path(self._source).name)} {NAMES_NO_MODEL}")
         for model in models:
-            if (relation := kinship(model, checkpoint.spec.id)) != "same":
+            if (relation := compare_models(model, checkpoint.spec.id)) != "same":
                 source = ", going by one of the names in its file" if len(models) > 1 else ""
                 self.warnings.append(
                     f"The lens was fitted on {quote(model)}, not on {quote(checkpoint.spec.id)}{source}. "

@@ -15,7 +15,7 @@ _CLEAR_LEAD = 0.85
 
 
 def quickest(ways: Mapping[Way, Callable[[], object]], lead: float = _CLEAR_LEAD) -> Way:
-    """The first of the ways, unless another takes less than the share `lead` of its time. They run on the CPU.
+    """Time some ways on the CPU, and return the first, unless another takes less than the share `lead` of its time.
 
     The ranks of a replica must compute alike, so all of them call this together, and get one answer.
     """

@@ -25,16 +25,18 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class LensFile:
+    """A lens as read from a file: its matrices, and what the file says of their fit."""
+
     matrices: Mapping[int, Tensor]
-    """In the stored precision, and, unless the file is an npz, mapped from it until they are used."""
+    """By layer, in the stored precision. Unless the file is an npz, they are mapped from it until they are used."""
     layout: str
     model: str | None = None
-    """What it was fitted on. The reference layout does not say."""
+    """The model that it was fitted on. The reference layout does not say."""
     method: str | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """What it gives of `n_prompts`, `target`, `max_tokens`, `skip_first` and `unfinished`; more if it is ours."""
     other_models: tuple[str, ...] = ()
-    """What other keys of the file name in contradiction to `model`."""
+    """The models that other keys of the file name, in contradiction to `model`."""
     doubts: tuple[str, ...] = ()
     """What is odd about the file, though it can be used."""
 
@@ -45,10 +47,12 @@ class LensFile:
 
     @property
     def width(self) -> int:
+        """The hidden size of the model that it is for."""
         return len(next(iter(self.matrices.values())))
 
     @property
     def warnings(self) -> list[str]:
+        """What a user should be told before relying on it."""
         found = list(self.doubts)
         if self.recipe.get("unfinished"):
             prompts = self.recipe.get("n_prompts")
@@ -58,6 +62,7 @@ class LensFile:
         return found
 
     def matrix(self, layer: int) -> Tensor:
+        """Return a layer's matrix in float32, or a checkpoint's mean. Refuse one that is zero or not finite."""
         matrix = self.matrices[layer].detach().float().contiguous()
         if not matrix.isfinite().all():
             raise InputError(
@@ -99,18 +104,18 @@ def _read_ours(file: Container) -> LensFile:
     matrices, _, unused = find_matrices(file, None)
     model, *others = Metadata(file.header).models or [""]
     method = header.get("method") or None
-    return LensFile(matrices, "jsvc", model or None, method, header["recipe"], tuple(others), _about_unused(unused))
+    return LensFile(matrices, "jsvc", model or None, method, header["recipe"], tuple(others), _warn_of_unused(unused))
 
 
 def _read_theirs(file: Container, path: Path) -> LensFile:
     sidecars = read_sidecars(path) if file.kind != "torch" else []
-    said = Metadata(*sidecars, file.header, file.entries)
-    matrices, layout, unused = find_matrices(file, said.layers)
-    said.check_conventions()
-    doubts, recipe = _about_unused(unused), said.recipe
+    metadata = Metadata(*sidecars, file.header, file.entries)
+    matrices, layout, unused = find_matrices(file, metadata.layers)
+    metadata.check_conventions()
+    doubts, recipe = _warn_of_unused(unused), metadata.recipe
 
     # A lens may be cut down to some of its layers, or have its target's added, and keep the old list.
-    held, listed = set(matrices), set(said.layers or ())
+    held, listed = set(matrices), set(metadata.layers or ())
     if not (held <= listed or listed <= held):
         clash = f"has matrices for the layers {quote(sorted(held))}, but lists the layers {quote(sorted(listed))}."
         if file.kind != "torch":
@@ -118,29 +123,30 @@ def _read_theirs(file: Container, path: Path) -> LensFile:
         doubts += (f"The lens's file {clash} The list is ignored, as the reference code ignores it.",)
 
     # Outside torch files, running sums have a lens's keys, and only a fit's progress gives them away.
-    if layout == file.kind and (path.name == MLX_SUMS or None not in (said.get("n_done"), said.get("next_idx"))):
+    if layout == file.kind and (path.name == MLX_SUMS or None not in map(metadata.get, ("n_done", "next_idx"))):
         layout = "checkpoint"
     if layout == "checkpoint":
-        recipe |= {"n_prompts": _summed_prompts(said, path), "unfinished": True}
-    model, *others = said.models or [""]
-    return LensFile(matrices, layout, model or None, said.method, recipe, tuple(others), doubts)
+        recipe |= {"n_prompts": _summed_prompts(metadata, path), "unfinished": True}
+    model, *others = metadata.models or [""]
+    return LensFile(matrices, layout, model or None, metadata.method, recipe, tuple(others), doubts)
 
 
-def _summed_prompts(said: Metadata, path: Path) -> int:
-    count = said.number("n_prompts" if said.get("n_done") is None else "n_done")
+def _summed_prompts(metadata: Metadata, path: Path) -> int:
+    done = metadata.get("n_done")
+    count = metadata.number("n_prompts" if done is None else "n_done")
     if count is None and path.name == MLX_SUMS:
         raise InputError("it holds a fit's running sums, which need their count. Put its 'ckpt.json' beside it.")
     if count is None or count < 1:
-        raise InputError(f"the checkpoint of a fit that has no prompt yet: 'n_done' is {quote(said.get('n_done'))}.")
+        raise InputError(f"the checkpoint of a fit that has no prompt yet: 'n_done' is {quote(done)}.")
     return count
 
 
-def _about_unused(names: list[str]) -> tuple[str, ...]:
+def _warn_of_unused(names: list[str]) -> tuple[str, ...]:
     return (f"The lens's file also holds {quote(names)}, which jsvc does not use.",) if names else ()
 
 
 def write_lens(path: Path, lens: LensFile, layout: str) -> None:
-    """In our layout or the reference's, in float32, which loses nothing and can't overflow."""
+    """Write a lens in our layout or the reference's, in float32, which loses nothing and can't overflow."""
     matrices = {layer: lens.matrix(layer).clone() for layer in sorted(lens.matrices)}
     if layout == "jsvc":
         write_matrices(path, "J", matrices, model=lens.model or "", method=lens.method or "", recipe=lens.recipe)
@@ -154,7 +160,7 @@ def write_lens(path: Path, lens: LensFile, layout: str) -> None:
 
 
 def read_matrices(path: Path, prefix: str) -> tuple[dict[int, Tensor], dict[str, Any]]:
-    """The tensors `<prefix>.<layer>` of a safetensors file, and its metadata."""
+    """Return the tensors `<prefix>.<layer>` of a safetensors file by layer, and its metadata."""
     file = open_safetensors(path)
     names = (re.fullmatch(rf"{prefix}\.([0-9]+)", name) for name in file.entries)
     matrices = {int(name[1]): file.entries[name[0]] for name in names if name}

@@ -12,7 +12,7 @@ from .containers import Container
 from .metadata import DESCRIBING_KEYS
 
 # One entry that holds all the matrices, and the layout that it gives a torch file.
-_GROUPS = {
+_COLLECTIONS = {
     "J": "reference",
     "jacobian_sum": "checkpoint",
     "parameters": "jpp",
@@ -24,7 +24,7 @@ _LAYER_KEY = re.compile(
 )
 
 
-class Found(NamedTuple):
+class FoundMatrices(NamedTuple):
     """A file's matrices by layer, the name of its layout, and the arrays beside them that are not used."""
 
     matrices: dict[int, Tensor]
@@ -32,23 +32,23 @@ class Found(NamedTuple):
     unused: list[str]
 
 
-def find_matrices(file: Container, listed: list[int] | None) -> Found:
+def find_matrices(file: Container, listed: list[int] | None) -> FoundMatrices:
     """Find the matrices: in one mapping, in one stack with the `listed` layers, or each in an entry of its own."""
     entries = file.entries
-    for name, layout in _GROUPS.items():
-        group = entries.get(name)
+    for name, layout in _COLLECTIONS.items():
+        held = entries.get(name)
         if name == "parameters":
-            group = group.get("jacobians") if isinstance(group, dict) else None
-        if isinstance(group, dict):
-            return Found(_by_layer(group.items()), layout, [])
-        if isinstance(group, list | tuple) or (isinstance(group, Tensor) and group.ndim == 3):
-            if listed is None or len(listed) != len(group):
+            held = held.get("jacobians") if isinstance(held, dict) else None
+        if isinstance(held, dict):
+            return FoundMatrices(_by_layer(held.items()), layout, [])
+        if isinstance(held, list | tuple) or (isinstance(held, Tensor) and held.ndim == 3):
+            if listed is None or len(listed) != len(held):
                 raise InputError(
-                    f"its {quote(name)} is a stack of {len(group)} matrices, and it lists {len(listed or ())} layers. "
+                    f"its {quote(name)} is a stack of {len(held)} matrices, and it lists {len(listed or ())} layers. "
                     "Save the layer of each, as 'source_layers'."
                 )
             layout = layout if file.kind == "torch" or layout == "checkpoint" else file.kind
-            return Found(_by_layer(zip(listed, group, strict=True)), layout, _unused(entries, {name}))
+            return FoundMatrices(_by_layer(zip(listed, held, strict=True)), layout, _unused(entries, {name}))
 
     keys = {key: match for key in entries if (match := _LAYER_KEY.fullmatch(str(key)))}
     if not keys:
@@ -60,7 +60,7 @@ def find_matrices(file: Container, listed: list[int] | None) -> Found:
     if len(kinds := {match.string[: match.start("layer")]: key for key, match in keys.items()}) > 1:
         raise InputError(f"it names its layers in several ways: {quote([*kinds.values()])}. Keep one lens in a file.")
     sums = any(match["sums"] for match in keys.values())
-    return Found(matrices, "checkpoint" if sums else file.kind, _unused(entries, set(keys)))
+    return FoundMatrices(matrices, "checkpoint" if sums else file.kind, _unused(entries, set(keys)))
 
 
 def _by_layer(entries: Iterable[tuple[Any, Any]]) -> dict[int, Tensor]:

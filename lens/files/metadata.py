@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...schemas.errors import InputError, first_line, quote
-from .model_names import kinship
+from .model_names import compare_models
 from .sidecars import sidecar_names
 
 # Mappings within the file's own, or JSON text of one. Of two that have a key, the later one counts.
@@ -63,18 +63,18 @@ class Metadata:
 
     @property
     def layers(self) -> list[int] | None:
-        """The source layers that it lists, in its order."""
+        """The source layers that the file lists, in its order."""
         lists = (value for key in _LAYER_KEYS for value in self._values(key) if isinstance(value, list) and value)
         return next((value for value in lists if all(type(layer) is int for layer in value)), None)
 
     @property
     def models(self) -> list[str]:
-        """Each model that it names, once. More than one is a contradiction."""
+        """Each model that the file names, once. More than one is a contradiction."""
         # Beside another name, `base_model` is what that model was tuned from.
         names = self._names(*_MODEL_KEYS) or self._names("base_model")
         distinct: list[str] = []
         for name in names:
-            if all(kinship(name, earlier) != "same" for earlier in distinct):
+            if all(compare_models(name, earlier) != "same" for earlier in distinct):
                 distinct.append(name)
         return distinct
 
@@ -89,7 +89,7 @@ class Metadata:
 
     @property
     def method(self) -> str | None:
-        """A file of the J++ code does not tell a J++ lens from the R-lens that it pools."""
+        """The method of the fit. A file of the J++ code does not tell a J++ lens from the R-lens that it pools."""
         if isinstance(self.get("jpp"), dict):  # vllm-lens adds this to the provenance of the R-lens.
             return "jpp"
         said = self.get("method") or self.get("estimator") or self.get("rules")
@@ -97,7 +97,7 @@ class Metadata:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """How it was fitted, in our words."""
+        """The settings of the fit, under our names."""
         numbers = ((ours, self.number(theirs)) for theirs, ours in _RECIPE_KEYS.items())
         recipe: dict[str, Any] = {ours: number for ours, number in numbers if number is not None}
         if recipe.get("target") in (-1, -2):

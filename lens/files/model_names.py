@@ -6,7 +6,7 @@ Tools record a Hub id, its last part alone, a short name of their own, or the fo
 import re
 from typing import Literal
 
-Kinship = Literal["same", "related", "unknown", "other"]
+Relation = Literal["same", "related", "unknown", "other"]
 
 NAMES_NO_MODEL = (
     "does not say which model it was fitted on, so it passes on any model of its width. "
@@ -21,11 +21,11 @@ _VARIANT = re.compile(
 )
 
 
-def kinship(one: str, other: str) -> Kinship:
-    """Compare two models by their names.
+def compare_models(one: str, other: str) -> Relation:
+    """Return how two models are related, going by their names.
 
-    `related` are a base model and its instruct twin, a quantised copy, and one name under two owners.
-    `unknown` is where the names differ but one is a folder's, which may hold any model.
+    `related` are a base model and its instruct twin, a quantised copy, and one name under two owners. `unknown` is
+    where the names differ but one is a folder's, which may hold any model.
     """
     (place, name), (other_place, other_name) = _split(one), _split(other)
     folders = [_is_folder(place), _is_folder(other_place)]

@@ -14,8 +14,10 @@ from ...schemas.errors import InputError, quote
 
 @dataclass(frozen=True)
 class Published:
+    """One published lens: its model and method, where it is, how it was fitted, and by whom."""
+
     model: str
-    """What it was fitted on."""
+    """The Hub id of the model that it was fitted on."""
     method: str
     source: str
     prompts: int | None
@@ -29,29 +31,27 @@ PUBLISHED = [Published(**json.loads(line)) for line in Path(__file__).with_suffi
 _RENAMED = {"gpt2": "openai-community/gpt2"}
 
 
-def _canonical(model: str) -> str:
+def _hub_id(model: str) -> str:
+    """Return a Hub id in one spelling. Choosing a lens needs the very id, so this is stricter than `compare_models`."""
     return _RENAMED.get(model, model).lower().replace("/meta-llama-3.1", "/llama-3.1")
 
 
-def same_model(one: str, other: str) -> bool:
-    return _canonical(one) == _canonical(other)
-
-
 def lenses_for(model: str) -> list[Published]:
-    """Those fitted on this model, and then those fitted on its base or instruct twin."""
+    """Return the lenses fitted on this model, and then those fitted on its base or instruct twin."""
 
     def stem(name: str) -> str:
-        return re.sub(r"-(base|pt|it|instruct)$", "", _canonical(name))
+        return re.sub(r"-(base|pt|it|instruct)$", "", _hub_id(name))
 
-    related = [each for each in PUBLISHED if stem(each.model) == stem(model)]
-    return sorted(related, key=lambda each: not same_model(each.model, model))
+    related = [lens for lens in PUBLISHED if stem(lens.model) == stem(model)]
+    return sorted(related, key=lambda lens: _hub_id(lens.model) != _hub_id(model))
 
 
 def choose(model: str, method: str) -> Published:
+    """Return the lens that `published:METHOD` means for a model, or refuse if there is none."""
     related = lenses_for(model)
-    if chosen := next((each for each in related if each.method == method), None):
+    if chosen := next((lens for lens in related if lens.method == method), None):
         return chosen
-    others = " or ".join(dict.fromkeys(f"published:{each.method}" for each in related))
+    others = " or ".join(dict.fromkeys(f"published:{lens.method}" for lens in related))
     raise InputError(
         f"no published {quote(method)} lens is known for {quote(model)}. Fit one with `kind: fit`, or "
         + (f"use {others}." if others else "name a source from `jsvc lens list`.")
@@ -59,9 +59,12 @@ def choose(model: str, method: str) -> Published:
 
 
 def recognise(source: str) -> Published | None:
-    """By its path on the Hub at any revision, or by the name of a downloaded file where that includes the model's."""
-    for each in PUBLISHED:
-        path = each.source.partition("@")[0]
+    """Return the published lens that a source names, if any.
+
+    It goes by the path on the Hub at any revision, or by the name of a downloaded file where that includes the model's.
+    """
+    for lens in PUBLISHED:
+        path = lens.source.partition("@")[0]
         if source.partition("@")[0] == path or Path(source).name == Path(path).name != "lens.pt":
-            return each
+            return lens
     return None

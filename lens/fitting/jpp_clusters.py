@@ -2,20 +2,17 @@
 
     u = h / ‖h‖        cluster(h) = the e with the least ‖Bᵀ(u - mean) - c_e‖
 
-That is the e with the greatest a_e·u + b_e, so a router is the rows [a_e, b_e].
+That is the e with the greatest a_e·u + b_e, so a router is the rows [a_e, b_e]. Fitting one costs d² operations a state
+and one d³ eigendecomposition; routing costs d a state and cluster.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
+from ..axes import Float, Int
 
 _ITERATIONS, _SETTLED = 100, 1e-6
 
@@ -23,27 +20,31 @@ _ITERATIONS, _SETTLED = 100, 1e-6
 def fit_router(
     states: Float[Tensor, "positions d"], count: int, dimensions: int, seed: int, device: torch.device
 ) -> Float[Tensor, "clusters d+1"]:
-    """The states may be gigabytes, so they visit the device a part at a time."""
+    """Cluster the states, and return the router. They may be gigabytes, so they visit the device in chunks."""
 
     def units() -> Iterator[Tensor]:
-        return (functional.normalize(part.to(device).float(), dim=1) for part in states.split(8192))
+        return (functional.normalize(chunk.to(device).float(), dim=1) for chunk in states.split(8192))
 
-    mean = torch.stack([part.sum(0) for part in units()]).sum(0) / len(states)
+    mean = torch.stack([chunk.sum(0) for chunk in units()]).sum(0) / len(states)
     scatter = torch.zeros(len(mean), len(mean), device=device)
-    for part in units():
-        scatter.addmm_((part - mean).T, part - mean)
+    for chunk in units():
+        scatter.addmm_((chunk - mean).T, chunk - mean)
     basis = torch.linalg.eigh(scatter).eigenvectors[:, -dimensions:]
-    centroids = k_means(torch.cat([(part - mean) @ basis for part in units()]).cpu().double(), count, seed).to(basis)
+    centroids = k_means(torch.cat([(chunk - mean) @ basis for chunk in units()]).cpu().double(), count, seed).to(basis)
     slopes = centroids @ basis.T
     return torch.column_stack([slopes, -slopes @ mean - centroids.square().sum(1) / 2]).cpu()
 
 
 def route(router: Float[Tensor, "clusters d+1"], states: Float[Tensor, "positions d"]) -> Int[Tensor, " positions"]:
+    """Return each state's cluster."""
     return (functional.normalize(states.float(), dim=1) @ router[:, :-1].T + router[:, -1]).argmax(1)
 
 
 def k_means(points: Float[Tensor, "points n"], count: int, seed: int) -> Float[Tensor, "clusters n"]:
-    """One run from a k-means++ start. An empty cluster starts again at the point farthest from its centroid."""
+    """Return the centroids of one run from a k-means++ start.
+
+    An empty cluster starts again at the point farthest from its centroid.
+    """
     generator = torch.Generator().manual_seed(seed)
     centroids = points[torch.randint(len(points), (1,), generator=generator)]
     while len(centroids) < count:

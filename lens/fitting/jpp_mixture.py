@@ -7,20 +7,16 @@ Adam runs from three starts, and the weights with the best exact hit rate on the
 The logits are linear in w, up to the norm's scale, so each expert's are computed once. A step reads them all.
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..axes import Float
 from ..lm_head import LMHead
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 _STEPS, _CHECK_EVERY, _RATE, _TEMPERATURE = 200, 5, 0.05, 0.1
 
@@ -28,7 +24,10 @@ _STEPS, _CHECK_EVERY, _RATE, _TEMPERATURE = 200, 5, 0.05, 0.1
 def expert_matrices(
     sums: Float[Tensor, "experts d d"], counts: Float[Tensor, " experts"], fewest: int
 ) -> Float[Tensor, "experts d d"]:
-    """Each cluster's mean. One with under `fewest` positions takes the mean of all, which is the matched R-lens."""
+    """Return each cluster's mean Jacobian.
+
+    One with under `fewest` positions takes the mean of all, which is the matched R-lens.
+    """
     means = sums / counts[:, None, None]
     means[counts < fewest] = sums.sum(0) / counts.sum()
     return means
@@ -36,12 +35,16 @@ def expert_matrices(
 
 @dataclass(frozen=True)
 class Mixture:
+    """The weights that were learnt for one layer's experts, with their hit rate and those of the three starts."""
+
     weights: list[float]
     hit_rate: float
     start_hit_rates: list[float]
 
 
 class Objective:
+    """How well a mixture of one layer's experts ranks the words of some labelled items."""
+
     def __init__(
         self,
         head: LMHead,
@@ -61,23 +64,23 @@ class Objective:
         scaled = transported * head.gain
         logits = torch.cat([scaled @ rows.float().T for rows in head.weight[: head.vocabulary].split(8192)], 2)
         self._logits = torch.cat([logits, bias], 1)
-        self._covariances = torch.stack([each.cov(correction=0) for each in self._logits])
+        self._covariances = torch.stack([item.cov(correction=0) for item in self._logits])
         self._mask = torch.zeros(head.vocabulary, device=device)
         self._mask[list(masked)] = -torch.inf
 
         longest = max(len(spellings) for _, spellings, _ in pairs)
         self._items = torch.tensor([item for item, _, _ in pairs], device=device)
-        self._spellings = torch.tensor([(list(each) * longest)[:longest] for _, each, _ in pairs], device=device)
+        self._spellings = torch.tensor([(list(ids) * longest)[:longest] for _, ids, _ in pairs], device=device)
         self._shares = torch.tensor([share for _, _, share in pairs], device=device)
 
     def __call__(self, weights: Float[Tensor, "tries experts"]) -> tuple[Float[Tensor, " tries"], list[float]]:
-        """The smooth score, and the exact hit rate."""
+        """Return the smooth score and the exact hit rate of each row of weights."""
         divisor = ((weights @ self._squares) * weights).sum(2, keepdim=True).clamp(min=1e-30).sqrt()
         mixing = torch.cat([weights.expand(len(divisor), -1, -1), divisor], 2)
         items, tries = self._items[:, None], torch.arange(len(weights), device=weights.device)
         with torch.no_grad():
             scores = torch.baddbmm(self._mask, mixing, self._logits)
-            bars, rivals = (each[self._items, :, -1] for each in scores.topk(self._k))
+            bars, rivals = (top[self._items, :, -1] for top in scores.topk(self._k))
             bests, places = scores[items[:, None], tries[:, None], self._spellings[:, None]].max(2)
             spreads = ((mixing @ self._covariances) * mixing).sum(2).clamp(min=1e-30).sqrt()[self._items]
         # Only these two tokens of each pair have a gradient.
@@ -88,7 +91,7 @@ class Objective:
 
 
 def learn_weights(objective: Objective, device: torch.device) -> Generator[None, None, Mixture]:
-    """It yields now and then, so that its caller can give a sign of life."""
+    """Return the best mixture that Adam finds. It yields now and then, so that its caller can give a sign of life."""
     alone = torch.eye(objective.experts, device=device)
     rates = objective(alone)[1]
     ranked = alone[sorted(range(len(alone)), key=lambda expert: -rates[expert])]
@@ -104,5 +107,5 @@ def learn_weights(objective: Objective, device: torch.device) -> Generator[None,
             seen += zip(rates, smooth.tolist(), weights.tolist(), strict=True)
             yield
         optimiser.step()
-    rate, _, best = max(seen, key=lambda each: each[:2])
-    return Mixture(best, rate, [each[0] for each in seen[:3]])
+    rate, _, best = max(seen, key=lambda check: check[:2])
+    return Mixture(best, rate, [check[0] for check in seen[:3]])

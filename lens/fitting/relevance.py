@@ -5,12 +5,9 @@
     half      p = act(z) ⊙ u             each factor gets half its gradient
 
 Attention, the norms inside it and the residual additions keep their ordinary gradients. Each rule is a forward hook
-that passes the module's own output on, with another slope.
+that passes the module's own output on, with another slope, at the cost of one elementwise product in the backward pass.
 """
 
-from __future__ import annotations
-
-import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,6 +15,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from ..lm_head import norm_gain
 
 _BEFORE = ("input_layernorm", "post_attention_layernorm")
 _AROUND = (*_BEFORE, "pre_feedforward_layernorm", "post_feedforward_layernorm")
@@ -32,12 +31,15 @@ EXTENDED_NORMS = {"gpt2": ("ln_1", "ln_2")}
 
 
 class RelevanceRules:
+    """The hooks that give a model's blocks the R-lens's backward pass."""
+
     def __init__(self, blocks: Iterable[Any], family: str) -> None:
         self._hooks: list[tuple[nn.Module, Callable[..., Tensor]]] = []
         for block in blocks:
             for name in (PUBLISHED_NORMS | EXTENDED_NORMS)[family]:
                 norm = getattr(block, name)
-                self._hooks.append((norm, partial(_norm_rule, _gain(norm))))
+                gain = norm_gain(norm, len(norm.weight), norm.weight.device).detach()
+                self._hooks.append((norm, partial(_norm_rule, gain)))
             if family == "gpt2":
                 self._hooks.append((block.mlp.act, _identity_rule))
             else:
@@ -45,7 +47,7 @@ class RelevanceRules:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """The graph of a forward pass inside this block keeps the rules."""
+        """Hold the hooks in place for a `with` block. The graph of a forward pass inside it keeps the rules."""
         with ExitStack() as hooks:
             for module, rule in self._hooks:
                 hooks.enter_context(module.register_forward_hook(rule))
@@ -53,6 +55,8 @@ class RelevanceRules:
 
 
 class _WithSlope(torch.autograd.Function):
+    """Gives `value`, whose gradient with respect to `source` is taken to be `slope`."""
+
     @staticmethod
     def forward(ctx: Any, source: Tensor, value: Tensor, slope: Tensor | float) -> Tensor:
         ctx.slope = slope
@@ -61,13 +65,6 @@ class _WithSlope(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient * ctx.slope, None, None
-
-
-def _gain(norm: Any) -> Tensor:
-    """Measured as the final norm's is, because some families apply w and others 1 + w."""
-    norm = copy.deepcopy(norm).float()
-    signs = 1.0 - 2.0 * (torch.arange(len(norm.weight), device=norm.weight.device) % 2)
-    return (norm(1e4 * signs) - norm(-1e4 * signs)).detach() / (2 * signs)
 
 
 def _norm_rule(gain: Tensor, norm: Any, arguments: tuple[Tensor], output: Tensor) -> Tensor:
@@ -85,5 +82,5 @@ def _identity_rule(activation: nn.Module, arguments: tuple[Tensor], output: Tens
 
 
 def _half_rule(mlp: nn.Module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
-    """All of an MLP's gradient passes through the product, so it can be halved at the narrower output."""
+    """Halve an MLP's gradient. All of it passes through the product, so this can be done at the narrower output."""
     return _WithSlope.apply(output, output.detach(), 0.5)

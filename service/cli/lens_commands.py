@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...lens.files.model_names import NAMES_NO_MODEL, kinship
+from ...lens.files.model_names import NAMES_NO_MODEL, compare_models
 from ...schemas.errors import InputError, RunError, about, quote, suggest
 from .common_options import json_option, store_option
 
@@ -107,7 +107,7 @@ def convert(
     if output.exists() and not force:
         raise InputError(f"{str(output)!r} exists. Name another file, or replace it with --force.")
     file = _open(source, model, store)
-    if fitted_on and file.model and all(kinship(fitted_on, name) != "same" for name in file.models):
+    if fitted_on and file.model and all(compare_models(fitted_on, name) != "same" for name in file.models):
         named = " or ".join(map(quote, file.models))
         remedy = "Give --fitted-on one of those." if file.other_models else "Drop --fitted-on."
         raise InputError(f"{source!r} says that it was fitted on {named}. {remedy}")

@@ -31,7 +31,7 @@ def test_excess_kurtosis_of_known_distributions():
 
 def test_autocorrelation_is_against_every_shuffle_and_a_stuck_lens_has_none():
     tokens = (1, 1, 1, 2, 2, 3)
-    repeats = [sum(a == b for a, b in itertools.pairwise(each)) for each in itertools.permutations(tokens)]
+    repeats = [sum(a == b for a, b in itertools.pairwise(order)) for order in itertools.permutations(tokens)]
     assert band_statistics.autocorrelation([tokens]) == pytest.approx(
         math.log((1 + 3) / (1 + sum(repeats) / len(repeats)))
     )

@@ -31,10 +31,12 @@ def test_the_screen_keeps_every_token_of_the_exact_top_k(seed, closeness, k, row
     without = exact.topk(3).indices
     ids, scores = Screen(weight).candidates(states, k, without)
     best = exact.scatter(1, without, -torch.inf).topk(k).indices
-    for row, (own, found) in enumerate(zip(ids, scores, strict=True)):
-        own = own[found.isfinite()]
-        assert {*best[row].tolist()} <= {*own.tolist()} and len(own) < 300 and not torch.isin(own, without[row]).any()
-        torch.testing.assert_close(found[found.isfinite()].double(), exact[row, own], atol=1e-3, rtol=1e-5)
+    for row, (kept, found) in enumerate(zip(ids, scores, strict=True)):
+        kept = kept[found.isfinite()]
+        assert (
+            {*best[row].tolist()} <= {*kept.tolist()} and len(kept) < 300 and not torch.isin(kept, without[row]).any()
+        )
+        torch.testing.assert_close(found[found.isfinite()].double(), exact[row, kept], atol=1e-3, rtol=1e-5)
 
 
 def test_a_head_with_the_screen_selects_what_bfloat16_alone_would_miss(monkeypatch):
@@ -63,7 +65,7 @@ def test_the_screen_keeps_the_top_k_among_coordinates_and_tokens_of_very_uneven_
     ids, scores = Screen(weight).candidates(states, k, None)
     best = (states.double() @ weight.double().T).topk(k).indices
     assert all(
-        torch.isin(own, found[kept]).all() for own, found, kept in zip(best, ids, scores.isfinite(), strict=True)
+        torch.isin(top, found[kept]).all() for top, found, kept in zip(best, ids, scores.isfinite(), strict=True)
     )
 
 

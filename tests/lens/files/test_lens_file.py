@@ -10,7 +10,7 @@ from jsvc.lens.files.lens_file import read_lens, write_lens, write_matrices
 from jsvc.schemas.errors import InputError
 
 MATRICES = {layer: matrix.half().float() for layer, matrix in tiny.random_lens(layers=[2, 10]).items()}
-REFERENCE = {"J": {layer: each.half() for layer, each in MATRICES.items()}, "n_prompts": 4, "d_model": tiny.WIDTH}
+REFERENCE = {"J": {layer: matrix.half() for layer, matrix in MATRICES.items()}, "n_prompts": 4, "d_model": tiny.WIDTH}
 CONFIG = {
     "hf_model_name": "lab/base",
     "relative_end_transport_layer": -1,
@@ -37,7 +37,7 @@ LAYOUTS = {
         ("reference", "lab/base", "jpp", JPP_RECIPE),
     ),
     "checkpoint": (
-        {"jacobian_sum": {layer: 4 * each for layer, each in MATRICES.items()}, "n_done": 4, "target_layer": 11},
+        {"jacobian_sum": {layer: 4 * matrix for layer, matrix in MATRICES.items()}, "n_done": 4, "target_layer": 11},
         ("checkpoint", None, None, {"n_prompts": 4, "target": 11, "unfinished": True}),
     ),
 }

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from jsvc.lens.files.model_names import kinship
+from jsvc.lens.files.model_names import compare_models
 from jsvc.lens.files.published import PUBLISHED, lenses_for
 
 
@@ -35,10 +35,10 @@ from jsvc.lens.files.published import PUBLISHED, lenses_for
     ],
 )
 def test_two_names_compare_alike_in_either_order(one, other, expected):
-    assert kinship(one, other) == kinship(other, one) == expected
+    assert compare_models(one, other) == compare_models(other, one) == expected
 
 
 def test_no_published_model_passes_for_another_and_only_twins_are_related():
     for one, other in itertools.permutations({lens.model for lens in PUBLISHED}, 2):
         twins = other in {lens.model for lens in lenses_for(one)}
-        assert kinship(one, other) == ("related" if twins else "other")
+        assert compare_models(one, other) == ("related" if twins else "other")

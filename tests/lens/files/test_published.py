@@ -5,8 +5,8 @@ from jsvc.schemas.errors import InputError
 from jsvc.schemas.spec.model_spec import METHODS, parse_hub_source
 
 STUDIED = [
-    *(f"Qwen/Qwen{each}" for each in ("3-4B", "3-8B", "3-14B", "3.5-9B", "3.6-27B")),
-    *(f"google/gemma-{each}" for each in ("2-2b", "3-12b-it", "3-27b-it", "4-31B-it")),
+    *(f"Qwen/Qwen{size}" for size in ("3-4B", "3-8B", "3-14B", "3.5-9B", "3.6-27B")),
+    *(f"google/gemma-{size}" for size in ("2-2b", "3-12b-it", "3-27b-it", "4-31B-it")),
     "meta-llama/Llama-3.1-8B",
 ]
 
@@ -17,9 +17,9 @@ def test_each_model_of_the_studies_has_a_j_lens_of_its_own(model):
 
 
 def test_every_row_has_a_source_that_names_it_alone():
-    for each in PUBLISHED:
-        assert each.method in METHODS and parse_hub_source(each.source)[1].endswith(".pt")
-        assert recognise(each.source.partition("@")[0] + "@other") is each
+    for lens in PUBLISHED:
+        assert lens.method in METHODS and parse_hub_source(lens.source)[1].endswith(".pt")
+        assert recognise(lens.source.partition("@")[0] + "@other") is lens
 
 
 def test_a_twins_lens_is_the_last_resort_and_another_sizes_is_none():

@@ -64,7 +64,7 @@ def test_the_objective_and_its_gradient_are_those_of_the_real_readout(norm, seed
     divisors = centred.square().mean(1).sqrt()[[item for item, _, _ in pairs]]
     expected = torch.sigmoid(margins * divisors / divisors.detach() / 0.1).mean()
     torch.testing.assert_close(
-        *(torch.autograd.grad(each, weights)[0] for each in (smooth[0], expected)), atol=1e-3, rtol=1e-2
+        *(torch.autograd.grad(score, weights)[0] for score in (smooth[0], expected)), atol=1e-3, rtol=1e-2
     )
 
 
