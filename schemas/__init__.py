@@ -1,1 +1,1 @@
-"""The shapes of things: the spec, trials, job records and tables."""
+"""The data that the other folders exchange: the spec, edits, trials, job records and tables."""

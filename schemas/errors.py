@@ -1,4 +1,4 @@
-"""The two kinds of failure that a user is told about without a traceback."""
+"""The failures that a user is told about without a traceback, and the pieces of their messages."""
 
 import difflib
 import reprlib
@@ -41,12 +41,12 @@ _SHORT.maxlist = _SHORT.maxtuple = 16
 
 
 def quote(value: object) -> str:
-    """A user's value for a message: short, on one line, with control characters escaped."""
+    """Return a user's value for a message: short, on one line, with control characters escaped."""
     return _SHORT.repr(value)
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """The remedy for a name that is not among the valid ones."""
+    """Return the remedy for a name that is not among the valid ones: the nearest, or else the choices."""
     names = list(valid)
     if nearest := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean {quote(nearest[0])}?"
@@ -54,7 +54,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """What a library's exception says, without its pages of advice."""
+    """Return what a library's exception says, without its pages of advice."""
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
 
 

@@ -12,7 +12,7 @@ _STEP = re.compile(
 
 
 def field_name(name: str, names: Collection[str]) -> str:
-    """The field that a spec means: the one so named, or else the only one that differs from it in case alone."""
+    """Return the field that a spec means: the one so named, or else the only one that differs in case alone."""
     if name in names:
         return name
     alike = [other for other in names if other.lower() == name.lower()]
@@ -20,7 +20,7 @@ def field_name(name: str, names: Collection[str]) -> str:
 
 
 def split_path(path: str, names: Collection[str]) -> tuple[str, str] | None:
-    """The field among `names` at which a path starts, and the steps after it; None if it starts at no field.
+    """Return the field among `names` at which a path starts and the steps after it, or None if there is none.
 
     The longest name wins, so a field that is named `a.b` comes before the key `b` of a field `a`.
     """
@@ -31,7 +31,7 @@ def split_path(path: str, names: Collection[str]) -> tuple[str, str] | None:
 
 
 def value_at(fields: Mapping[str, Any], path: str) -> Any:
-    """The value of a field, or of a path into one. A path that leads nowhere is an error."""
+    """Return the value of a field, or of a path into one. Refuse a path that leads nowhere."""
     if not (start := split_path(path, fields)):
         raise MissingField(f"there is no field {quote(path)}. {suggest(path, fields)}", path)
     reached, rest = start

@@ -1,4 +1,4 @@
-"""What the parts of a spec share: refusal of unknown keys, and the field types."""
+"""What the sections of a spec share: refusal of unknown keys, and the field types."""
 
 import re
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from ..errors import InputError, quote, suggest
 
 
 class Section(BaseModel):
-    """A mapping in a spec."""
+    """The base of every mapping in a spec. It refuses an unknown key, and suggests the nearest."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
@@ -35,22 +35,21 @@ class Section(BaseModel):
         return given
 
 
-def spec_folder(info: ValidationInfo) -> Path:
-    """Where the spec's relative paths start."""
-    return (info.context or {}).get("folder") or Path.cwd()
-
-
 def absolute(path: Path | str, info: ValidationInfo) -> Path:
-    return (spec_folder(info) / Path(path).expanduser()).resolve()
+    """Return a path as an absolute one, with `~` and links resolved. A relative one starts at the spec's folder."""
+    folder = (info.context or {}).get("folder") or Path.cwd()
+    return (folder / Path(path).expanduser()).resolve()
 
 
 def check_job_name(name: str) -> str:
+    """Return the name, or refuse it if it can't name a job's folders in the store."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
         raise InputError(f"{quote(name)} is not a job name. Use a letter, then up to 99 letters, digits, '-' or '_'.")
     return check_partition(name)
 
 
 def check_partition(name: str) -> str:
+    """Return the name of a job or a model, or refuse it if DuckDB would misread its folder."""
     if name.lower() == "null":
         raise InputError(f"{quote(name)} can't be used: DuckDB reads a folder of that name as a missing value.")
     return name
@@ -78,7 +77,7 @@ def _check_vectors(source: str) -> str:
 
 @dataclass(frozen=True)
 class AlsoWritten(BeforeValidator):
-    """Takes a field in some other forms, which the JSON Schema then allows too."""
+    """A validator that lets a field be written in other forms, which the JSON Schema then allows too."""
 
     forms: tuple[str, ...] = ("string",)
 

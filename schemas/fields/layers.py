@@ -45,12 +45,12 @@ Layers = Annotated[int | str | list[int], PlainValidator(_well_formed, json_sche
 
 
 class Sweep(Section):
-    """A trial for each run of `window` consecutive layers that lies `within` the given ones."""
+    """A sweep over layers: one trial for each run of `window` consecutive layers that lies `within` the given ones."""
 
     window: Positive
-    """Layers in each window."""
+    """The number of layers in each window."""
     within: Layers = "all"
-    """The layers that windows lie in."""
+    """The layers that the windows lie in."""
 
 
 def _form(layers: Any) -> str:
@@ -61,6 +61,7 @@ LayersOrSweep = Annotated[Annotated[Layers, Tag("<layers>")] | Annotated[Sweep, 
 
 
 def window_starts(sweep: Sweep, depth: int, available: Collection[int], holder: str) -> list[int]:
+    """Return the first layer of each window of a sweep. `holder` names what has the `available` layers."""
     layers = set(resolve_layers(sweep.within, depth, available, holder))
     if starts := [first for first in sorted(layers) if all(first + n in layers for n in range(sweep.window))]:
         return starts
@@ -69,7 +70,10 @@ def window_starts(sweep: Sweep, depth: int, available: Collection[int], holder: 
 
 
 def resolve_layers(layers: Layers, depth: int, available: Collection[int], holder: str) -> tuple[int, ...]:
-    """The layer numbers in a model of this depth. `all` and `late` stop at the layers that `holder` has."""
+    """Return the layer numbers in a model of this depth. `all` and `late` stop at the `available` layers.
+
+    Any other layer that is not available is refused. `holder` names what has them, for the message.
+    """
     wanted = _expand(layers, depth)
     if wanted[-1] >= depth:
         raise InputError(f"{quote(layers)} reaches layer {wanted[-1]}, but the model has layers 0-{depth - 1}.")
@@ -82,7 +86,7 @@ def resolve_layers(layers: Layers, depth: int, available: Collection[int], holde
 
 
 def describe_layers(layers: Collection[int]) -> str:
-    """Such as `3, 11-28`."""
+    """Return layer numbers as ranges for a reader, such as `3, 11-28`."""
     starts = sorted(layer for layer in layers if layer - 1 not in layers)
     ends = sorted(layer for layer in layers if layer + 1 not in layers)
     return ", ".join(f"{a}" if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True)) or "none"

@@ -7,7 +7,7 @@ Spans = tuple[tuple[int, int], ...]
 """Sorted, disjoint, half-open ranges of positions."""
 
 NEVER = 1 << 62
-"""Beyond every position."""
+"""A position beyond every real one."""
 
 THINKING = {"<think>": "</think>", "<|channel>": "<channel|>"}
 """What opens and closes a block of thinking. The second pair is Gemma 4's."""
@@ -15,7 +15,11 @@ THINKING = {"<think>": "</think>", "<|channel>": "<channel|>"}
 
 @dataclass(frozen=True)
 class Chain:
-    """How to tell thinking from reply in the model's own text. The tokens that open and close a block are neither."""
+    """The markers that tell thinking from reply in the text that a model writes, from position `start` on.
+
+    `opener` and `closer` are the tokens round a block of thinking, and belong to neither. `open_at_start` says that the
+    prompt has already opened one.
+    """
 
     start: int
     opener: int | None = None
@@ -23,6 +27,7 @@ class Chain:
     open_at_start: bool = False
 
     def spans(self, tokens: Sequence[int], thinking: bool) -> Spans:
+        """Return the positions of the thinking in these tokens, or else those of the reply."""
         found, at, inside = [], self.start, self.open_at_start
         while at < len(tokens):
             try:
@@ -36,6 +41,11 @@ class Chain:
 
 @dataclass(frozen=True)
 class Region:
+    """Positions in the model's own text, which are known only as it is written.
+
+    `indices`, or else the slice `bounds`, choose some of them by their place in the region.
+    """
+
     chain: Chain
     name: str
     """`generated`, `thinking` or `reply`."""
@@ -44,9 +54,11 @@ class Region:
 
     @property
     def needs_its_end(self) -> bool:
-        return any(each is not None and each < 0 for each in (*self.indices, *self.bounds))
+        """Whether it counts back from the region's end, which a text still being written lacks."""
+        return any(index is not None and index < 0 for index in (*self.indices, *self.bounds))
 
     def spans(self, tokens: Sequence[int]) -> Spans:
+        """Return its positions in the tokens so far."""
         if self.name == "generated":
             whole: Spans = ((self.chain.start, len(tokens)),) if self.chain.start < len(tokens) else ()
         else:
@@ -58,7 +70,7 @@ Places = Spans | Region
 
 
 def within(spans: Spans, indices: Sequence[int], bounds: tuple[int | None, int | None]) -> Spans:
-    """Some of the positions, by their place among all. An index past the end names none."""
+    """Return some of the positions, chosen by their place among all. An index past the end names none."""
     if not indices and bounds == (None, None):
         return spans
     every = positions_of(spans)
@@ -67,10 +79,12 @@ def within(spans: Spans, indices: Sequence[int], bounds: tuple[int | None, int |
 
 
 def positions_of(spans: Spans) -> list[int]:
+    """Return every position in the spans."""
     return [position for low, high in spans for position in range(low, high)]
 
 
 def spans_of(positions: Sequence[int]) -> Spans:
+    """Return sorted positions as spans."""
     spans: list[tuple[int, int]] = []
     for position in positions:
         start = spans.pop()[0] if spans and spans[-1][1] == position else position
@@ -79,7 +93,7 @@ def spans_of(positions: Sequence[int]) -> Spans:
 
 
 def next_switch(places: Places, tokens: Sequence[int], position: int) -> int:
-    """The positions from this one up to that are all among the places or all not, if none has a switching token."""
+    """Return the next position at which being among the places may change, unless a switching token comes first."""
     if not isinstance(places, Region):
         return min((edge for span in places for edge in span if edge > position), default=NEVER)
     if places.indices or places.bounds != (None, None) or tokens[position] in switching_tokens(places):
@@ -88,11 +102,12 @@ def next_switch(places: Places, tokens: Sequence[int], position: int) -> int:
 
 
 def switching_tokens(places: Places) -> frozenset[int]:
+    """Return the tokens at which a region of thinking or reply begins or ends."""
     ends = (places.chain.opener, places.chain.closer) if isinstance(places, Region) else ()
     return frozenset(token for token in ends if token is not None)
 
 
 def steps_in(places: Places, tokens: Sequence[int], start: int, stop: int) -> list[int]:
-    """Which of the positions from `start` to `stop` are among the places, counted from `start`."""
+    """Return which of the positions from `start` to `stop` are among the places, counted from `start`."""
     spans = places.spans(tokens) if isinstance(places, Region) else places
     return [step for low, high in spans for step in range(max(low, start) - start, min(high, stop) - start)]

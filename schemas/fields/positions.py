@@ -17,9 +17,9 @@ _SLICE = re.compile(r" *(-?[0-9]{1,9})? *: *(-?[0-9]{1,9})? *")
 
 
 def parse_index(index: object) -> tuple[tuple[int, ...], tuple[int | None, int | None]] | None:
-    """Its indices or else its bounds, if it is a number, a list of numbers or a slice."""
+    """Return the indices and the bounds that a number, a list of numbers or a slice gives; None for anything else."""
     numbers = [index] if type(index) is int else index
-    if isinstance(numbers, list) and numbers and all(type(each) is int for each in numbers):
+    if isinstance(numbers, list) and numbers and all(type(number) is int for number in numbers):
         return tuple(numbers), (None, None)
     if isinstance(index, str) and (bounds := _SLICE.fullmatch(index)):
         start, stop = (int(bound) if bound else None for bound in bounds.groups())
@@ -28,14 +28,14 @@ def parse_index(index: object) -> tuple[tuple[int, ...], tuple[int | None, int |
 
 
 class Within(Section):
-    """Positions by their index within a region."""
+    """Positions chosen by their index within a region, as in `{in: user, index: -1}`."""
 
     model_config = ConfigDict(serialize_by_alias=True)
 
     region: str = Field(alias="in")
-    """`all`, `prompt`, `user`, `generated`, `thinking` or `reply`."""
+    """The region: `all`, `prompt`, `user`, `generated`, `thinking` or `reply`."""
     index: Any = ":"
-    """A number, a list, or a slice such as `"1:"`."""
+    """Which of its positions, from 0: a number, a list, or a slice such as `"1:"`."""
 
     @model_validator(mode="after")
     def _be_well_formed(self) -> Self:
@@ -47,14 +47,14 @@ class Within(Section):
 
 
 class AtWord(Section):
-    """The tokens of a word in the prompt."""
+    """The positions of a word in the prompt, as in `{word: "{country}"}`."""
 
     word: Template = Field(min_length=1)
-    """A template. An item whose prompt lacks the word is dropped."""
+    """A template of the word. An item whose prompt lacks it is dropped."""
     occurrence: Literal["last", "first", "all"] = "last"
-    """Where the word comes more than once."""
+    """Which occurrence to take, where the word comes more than once."""
     token: Literal["last", "all"] = "last"
-    """Where the word has several tokens."""
+    """Which of the word's tokens to take, where it has several."""
 
 
 def _well_formed(positions: object) -> object:
@@ -81,7 +81,7 @@ Positions = Annotated[
 
 
 def resolve_positions(positions: object, prompt: int, max_new_tokens: int) -> Spans:
-    """Those that a prompt's length decides. Naming a position that can't occur is an error, not a clean run."""
+    """Return the positions that a prompt's length decides. One that can't occur is an error, not a clean run."""
     total = prompt + max(max_new_tokens - 1, 0)  # The last new token is never fed back.
     if parsed := parse_index(positions):
         indices, bounds = parsed

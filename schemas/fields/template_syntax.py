@@ -22,7 +22,7 @@ _BEFORE_A_LATEX_ARGUMENT = re.compile(r"(\\[A-Za-z]+|[}^_])\Z")
 
 @cache
 def parse_template(template: str) -> tuple[tuple[str, bool], ...]:
-    """A template's pieces, each with whether it stood in braces as a field's name or a path."""
+    """Return a template's pieces, each with whether it stood in braces as a field's name or a path."""
     pieces: list[tuple[str, bool]] = []
     opened: list[int] = []  # The pieces that are braces not yet closed.
     position = 0
@@ -48,18 +48,18 @@ def parse_template(template: str) -> tuple[tuple[str, bool], ...]:
 
 
 def stays_text(path: str, names: Collection[str]) -> bool:
-    """Whether `{path}` is only text, as a path is that starts at none of the fields. A bare name never is."""
+    """Return whether `{path}` is only text, as a path is that starts at none of the fields. A bare name never is."""
     return not re.fullmatch(_NAME, path) and not split_path(path, names)
 
 
 def fields_named(templates: Any, names: Collection[str]) -> set[str]:
-    """The fields among `names` that a template reads, or that any template in a dumped part of a spec does."""
+    """Return the fields among `names` that a template reads, or any template in a dumped section of a spec."""
     paths = (text for template in texts_in(templates) for text, in_braces in parse_template(template) if in_braces)
     return {start[0] for path in paths if (start := split_path(path, names))}
 
 
 def stray_paths(templates: Any, names: Collection[str]) -> list[str]:
-    """The paths that stay text in these templates, though they look like a misspelt field and not like LaTeX."""
+    """Return the paths that stay text in these templates, though they look like a misspelt field and not LaTeX."""
     found = []
     for template in texts_in(templates):
         in_latex = False
@@ -72,16 +72,15 @@ def stray_paths(templates: Any, names: Collection[str]) -> list[str]:
 
 
 def python_formats(templates: Any, names: Collection[str]) -> list[str]:
-    """What stays text in these templates, though it looks like a field: `{answer:d}`, `{answer!r}`, `{ answer }`."""
+    """Return what stays text in these templates though it looks like a field: `{n:d}`, `{n!r}`, `{ n }`."""
     found = (match for template in texts_in(templates) for match in _ALMOST_A_FIELD.finditer(template))
-    return list(
-        dict.fromkeys(match[0] for match in found if match[0] != f"{{{match[1]}}}" and split_path(match[1], names))
-    )
+    texts = (match[0] for match in found if match[0] != f"{{{match[1]}}}" and split_path(match[1], names))
+    return list(dict.fromkeys(texts))
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """Every text in a dumped part of a spec. One that is no template names no field."""
+    """Yield every text in a dumped section of a spec. One that is no template names no field."""
     if isinstance(value, str):
         yield value
-    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        yield from texts_in(part)
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
+        yield from texts_in(inner)

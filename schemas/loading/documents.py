@@ -12,8 +12,9 @@ from ..errors import InputError, about, first_line, quote
 
 MOST_BYTES = 250_000
 MOST_VALUES = 100_000
-"""With every alias written out."""
+"""The most values in a spec, with every alias written out."""
 MOST_LEVELS = 32
+_TOO_DEEP = f"it is nested more than {MOST_LEVELS} levels deep, the limit, or an alias contains itself."
 
 Document = tuple[Any, yaml.Node | None]
 """A job as data, and as the node that knows its lines."""
@@ -47,6 +48,7 @@ for _kind, _pattern in {
 
 
 def read_text(path: Path) -> str:
+    """Return a UTF-8 file's text, or refuse the file with the reason."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -56,7 +58,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_json(text: str) -> Any:
-    """JSON in which a repeated key is an error, and not a value silently lost."""
+    """Parse JSON, in which a repeated key is an error and not a value silently lost."""
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         parsed: dict[str, Any] = {}
@@ -76,12 +78,13 @@ def parse_json(text: str) -> Any:
 
 
 def parse_value(text: str) -> Any:
-    """One value, as it would be read after a key in a spec file."""
+    """Parse one value, as it would be read after a key in a spec file."""
     documents = _parse_yaml(text)
     return documents[0][0] if documents else None
 
 
 def read_documents(path: Path) -> list[Document]:
+    """Return the jobs of a YAML or JSON file, not yet validated."""
     if path.is_file() and (size := path.stat().st_size) > MOST_BYTES:
         raise InputError(
             f"{str(path)!r} holds {size:,} bytes, and the limit for a spec is {MOST_BYTES:,}. "
@@ -105,7 +108,7 @@ def _parse_yaml(text: str) -> list[Document]:
         hint = " Quote a value that has braces or ': ', in single quotes if it has a backslash."
         raise InputError(f"{line}not valid YAML: {error.problem}.{hint}") from None
     except RecursionError:
-        raise _too_deep() from None
+        raise InputError(_TOO_DEEP) from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # A tag's constructor raises its own.
         if isinstance(error, InputError):
             raise
@@ -114,19 +117,15 @@ def _parse_yaml(text: str) -> list[Document]:
 
 
 def check_size(jobs: list[Any]) -> None:
-    """Of data or of YAML nodes. It stops at the limit, so a bomb of aliases costs no more than that."""
+    """Refuse data or YAML nodes that are too many or too deep. It stops at the limit, so aliases cost no more."""
     waiting, count = [(job, 1) for job in jobs], 0
     while waiting:
         value, level = waiting.pop()
         if isinstance(value, yaml.Node):
-            value = [each for _, each in value.value] if isinstance(value, yaml.MappingNode) else value.value
+            value = [child for _, child in value.value] if isinstance(value, yaml.MappingNode) else value.value
         inner = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
         if level > MOST_LEVELS:
-            raise _too_deep()
+            raise InputError(_TOO_DEEP)
         if (count := count + len(inner)) > MOST_VALUES:
             raise InputError(f"with its aliases written out it has more than {MOST_VALUES:,} values, the limit.")
-        waiting += [(each, level + 1) for each in inner]
-
-
-def _too_deep() -> InputError:
-    return InputError(f"it is nested more than {MOST_LEVELS} levels deep, the limit, or an alias contains itself.")
+        waiting += [(child, level + 1) for child in inner]

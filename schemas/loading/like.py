@@ -13,7 +13,10 @@ _ONE_OF = {"model": "models", "models": "model"}
 
 
 def written_out(jobs: Sequence[Any], folder: Path, within: tuple[str, ...] = ()) -> list[Any]:
-    """`within` are the files that are being read for this one."""
+    """Return the jobs with each `like` replaced by a changed copy of the job that it names.
+
+    `within` are the files that are being read for this one, by which a circle is found.
+    """
     done: list[Any] = []
     files: dict[str, list[Any]] = {"": done}
     for job in jobs:
@@ -27,20 +30,19 @@ def written_out(jobs: Sequence[Any], folder: Path, within: tuple[str, ...] = ())
                     if file in within:
                         raise InputError(f"it goes in a circle, through {quote(file)}.")
                     if file not in files:
-                        others = [each for each, _ in read_documents(folder / file)]
+                        others = [other for other, _ in read_documents(folder / file)]
                         files[file] = written_out(others, folder, (*within, file))
-                    named = {str(each.get("name")): each for each in files[file] if isinstance(each, Mapping)}
+                    named = {str(other.get("name")): other for other in files[file] if isinstance(other, Mapping)}
                     if name not in named:
-                        raise InputError(
-                            f"{quote(name)} is no job {'there' if file else 'above'}. {suggest(name, named)}"
-                        )
+                        place = "there" if file else "above"
+                        raise InputError(f"{quote(name)} is no job {place}. {suggest(name, named)}")
                 job = _differing(named[name], job)
         done.append(job)
     return done
 
 
 def _differing(original: Mapping[str, Any], job: Mapping[str, Any]) -> dict[str, Any]:
-    """Each key sets a field, as `--set` does, and null removes it."""
+    """Return a copy of `original` in which each key of `job` sets a field, as `--set` does, and null removes it."""
     copy = {key: value for key, value in original.items() if key not in ("name", "output", "registration")}
     for key, value in job.items():
         if key != "like":

@@ -14,16 +14,19 @@ _MAIN_KEYS_WITHIN = {"models": "id", "contrasts": "of"}
 
 @dataclass(frozen=True)
 class Change:
+    """One override of a spec's field, from `--set`, `--limit` or a key beside `like`."""
+
     job: str | None
+    """The name of the job that it is for. None is every job whose kind has the field."""
     path: tuple[str, ...]
     value: Any
-    """`...` removes the key."""
+    """The new value. `...` removes the key."""
     origin: str
-    """How the user gave it."""
+    """How the user gave it, for messages."""
 
 
 def list_changes(values: Mapping[str, Any] | None, limit: int | None) -> list[Change]:
-    """`values` are by dotted path, which `JOB:` may precede."""
+    """Return the overrides that `--set` and `--limit` ask for. `values` are by dotted path, or `JOB:path`."""
     changes = []
     for key, value in (values or {}).items():
         job, _, path = key.rpartition(":")
@@ -34,7 +37,7 @@ def list_changes(values: Mapping[str, Any] | None, limit: int | None) -> list[Ch
 
 
 def apply(change: Change, jobs: Sequence[Any]) -> dict[int, Any]:
-    """The jobs that the change is for, as changed, by their place in the file.
+    """Return the jobs that an override is for, as changed, by their place in the file.
 
     It is for the job that it names, or else for those whose kind has the field. If no kind has it, it is for all, so
     that validation names the nearest field.
@@ -51,6 +54,7 @@ def apply(change: Change, jobs: Sequence[Any]) -> dict[int, Any]:
 
 
 def changed(job: Mapping[str, Any], change: Change) -> dict[str, Any]:
+    """Return a copy of a job with one override made."""
     return _with(job, (), change)
 
 
@@ -60,14 +64,14 @@ def _has_field(job: Mapping[str, Any], field: str) -> bool:
 
 
 def _with(section: Any, place: tuple[str, ...], change: Change) -> Any:
-    """A copy, since a YAML alias lets two fields share one section."""
+    """Return the section at `place` with the override made. It is a copy: a YAML alias lets fields share a section."""
     if place == change.path:
         return change.value
     key = change.path[len(place)]
     if isinstance(section, list | tuple):
         if not key.isdecimal() or int(key) >= len(section):
             raise InputError(f"{'.'.join(place)} is a list of {len(section)}. Name an entry by its number, from 0.")
-        return [_with(each, (*place, key), change) if n == int(key) else each for n, each in enumerate(section)]
+        return [_with(entry, (*place, key), change) if n == int(key) else entry for n, entry in enumerate(section)]
     if section is not None and not isinstance(section, Mapping):
         if not (main := (len(place) == 2 and _MAIN_KEYS_WITHIN.get(place[0])) or _MAIN_KEYS.get(place[-1])):
             raise InputError(f"{'.'.join(place)} is {quote(section)}, which has no {quote(key)}. Set it whole.")
@@ -76,5 +80,5 @@ def _with(section: Any, place: tuple[str, ...], change: Change) -> Any:
     if change.value is ... and (*place, key) == change.path:
         if key not in section:
             raise InputError(f"there is no {quote(key)} to remove. {suggest(key, map(str, section))}")
-        return {name: each for name, each in section.items() if name != key}
+        return {name: value for name, value in section.items() if name != key}
     return {**section, key: _with(section.get(key), (*place, key), change)}

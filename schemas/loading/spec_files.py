@@ -21,21 +21,21 @@ SpecSource = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any] | Spec]
 
 @dataclass(frozen=True)
 class WrittenSpecs:
-    """A spec's jobs as plain data, once they have been changed and found valid."""
+    """A spec's jobs, with `like` and overrides applied: as plain data, and as validated specs."""
 
     jobs: list[Any]
     folder: Path
-    """Where their relative paths start."""
+    """Where the relative paths in `jobs` start."""
     specs: list[Spec]
 
 
 def read_specs(source: SpecSource, changes: Sequence[Change] = ()) -> list[Spec]:
-    """The jobs of a spec file, or of mappings given in Python, in order."""
+    """Return the validated jobs of a spec file, or of mappings given in Python, in order."""
     return read_written(source, changes).specs
 
 
 def read_written(source: SpecSource, changes: Sequence[Change] = (), folder: Path | None = None) -> WrittenSpecs:
-    """`folder` stands for the working folder, where the paths of mappings start."""
+    """Return a spec's jobs both as plain data and validated. The paths of mappings start at `folder`, if given."""
     if not isinstance(source, str | Path):
         jobs = [source] if isinstance(source, Mapping) else source
         return _validate([(job, None) for job in jobs], folder or Path.cwd(), changes)
@@ -56,12 +56,12 @@ def _validate(documents: Sequence[Document], folder: Path, changes: Sequence[Cha
             jobs[n] = job
             applied[n].append(change)
     specs: list[Spec] = []
-    for job, (_, node), own in zip(jobs, documents, applied, strict=True):
+    for job, (_, node), its_changes in zip(jobs, documents, applied, strict=True):
         try:
             checked = isinstance(job, JobSpec)
             specs.append(job if checked else _kind_of(job).model_validate(dict(job), context={"folder": folder}))
         except ValidationError as errors:
-            raise InputError(_explain(errors.errors()[0], node, own)) from None
+            raise InputError(_explain(errors.errors()[0], node, its_changes)) from None
         if any(earlier.name == specs[-1].name for earlier in specs[:-1]):
             raise InputError(f"two jobs are named {quote(specs[-1].name)}. Rename one.")
     return WrittenSpecs(jobs, folder, specs)
@@ -83,7 +83,7 @@ def _kind_of(document: Any) -> type[Spec]:
 
 def _explain(error: ErrorDetails, root: yaml.Node | None, changes: Sequence[Change]) -> str:
     # pydantic puts the branch of a union among the keys; ours are in brackets.
-    path = [str(part) for part in error["loc"] if not str(part).endswith(("]", ">"))]
+    path = [str(key) for key in error["loc"] if not str(key).endswith(("]", ">"))]
     context = error.get("ctx", {})
     given = quote(error["input"])
     match error["type"]:
@@ -102,19 +102,17 @@ def _explain(error: ErrorDetails, root: yaml.Node | None, changes: Sequence[Chan
     whole = [*path, str(context["key"])] if "key" in context else path
     line = _line(root, whole)
     # The file's line would show a value that is no longer there.
-    origins = [each.origin for each in changes if whole and all(map(str.__eq__, each.path, whole))]
+    origins = [change.origin for change in changes if whole and all(map(str.__eq__, change.path, whole))]
     place = origins[-1] if origins else line and f"line {line}"
-    return ": ".join(part for part in (place, ".".join(path), problem) if part)
+    return ": ".join(text for text in (place, ".".join(path), problem) if text)
 
 
 def _line(node: yaml.Node | None, path: list[str]) -> int | None:
-    """The line of the deepest key of the path that the file has."""
-    line = None
+    """Return the line of the deepest key of the path that the file has."""
+    line, whole = None, ".".join(path) + "."
     for n, name in enumerate(path):
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
-        dotted = (
-            key for key, _ in pairs if not n and "." in key.value and f"{'.'.join(path)}.".startswith(f"{key.value}.")
-        )
+        dotted = (key for key, _ in pairs if not n and "." in key.value and whole.startswith(f"{key.value}."))
         if key := next(dotted, None):
             return key.start_mark.line + 1
         key, node = next((pair for pair in pairs if pair[0].value == name), (None, None))

@@ -7,42 +7,47 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Node:
+    """One machine of a cluster, with its cores, its main memory in bytes, and its cards."""
+
     id: str
     name: str
     cores: int
     memory: int
     cards: int = 0
     card_memory: int = 0
-    """Bytes, of its smallest card."""
+    """The memory of its smallest card, in bytes."""
     remote: bool = False
-    """It is on another machine than this process, and so has its own disk."""
+    """Whether it is another machine than this process's, and so has its own disk."""
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """Estimated bytes, for one replica."""
+    """The memory that one replica is estimated to need, in bytes."""
 
     weights: int
     head: int
     """The unembedding, which every rank of a hooked replica holds whole besides its share of the weights."""
     lens: int
     cache: int
-    """For a small batch of the job's trials, or a fit's activations."""
+    """The cache of a small batch of the job's trials, or a fit's activations."""
     heads: tuple[int, ...]
     """The counts of attention and key-value heads, which ranks must divide. Empty if the model can't be sharded."""
     least_cache: int = 0
-    """For one run at the greatest length that a trial may reach."""
+    """The cache of one run at the greatest length that a trial may reach."""
 
 
 @dataclass(frozen=True)
 class Placement:
+    """How one replica is split among devices, and of which kind they are."""
+
     parallel: Literal["single", "tensor", "pipeline"]
     devices: int
     gpu: bool
     device_bytes: int
-    """What the fullest device must hold."""
+    """The memory that the fullest device must hold."""
 
     def describe(self) -> str:
+        """Return it in a few words, such as `2 cards (tensor parallel)`."""
         noun = "card" if self.gpu else "CPU rank" if self.parallel == "tensor" else "CPU stage"
         if self.devices == 1:
             return "one card" if self.gpu else "the CPU"
@@ -51,7 +56,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class Site:
-    """One rank's place in its replica."""
+    """What one process of a replica is told at start: the placement, its rank and cores, and how to find the others."""
 
     placement: Placement
     cores: float = 1
@@ -66,6 +71,7 @@ class Site:
 
     @property
     def device(self) -> str:
+        """The torch device of this rank."""
         return f"cuda:{self.rank}" if self.placement.gpu else "cpu"
 
 
@@ -79,5 +85,5 @@ CARD_LABEL = "jsvc/card-gib"
 
 
 def peer_copies_are_off(environment: Mapping[str, str]) -> bool:
-    """Whether the user has told NCCL to send data between cards through main memory."""
+    """Return whether the user has told NCCL to send data between cards through main memory."""
     return environment.get("NCCL_P2P_DISABLE", "0") not in ("", "0")

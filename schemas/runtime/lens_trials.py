@@ -1,4 +1,7 @@
-"""The plain data that goes to the engines that fit and assess a lens, and comes back."""
+"""The plain data that goes to the engines that fit and assess a lens, and comes back.
+
+The classes with an `item` and `work` stand in a `Unit` as a `Trial` does. `work` is their share of the progress bar.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,12 +15,12 @@ LOGIT = "logit"
 """The name of the lens that every assessment has."""
 
 GROUP_BYTES = 8_000_000_000
-"""The main memory that a replica gives to one group of layers."""
+"""The main memory that a replica gives to the layers that it works on together."""
 
 
 @dataclass(frozen=True)
 class Passage:
-    """One prompt of a fit, for one group of layers. A unit's passages share their group."""
+    """One prompt of a fit, with the layers to fit on it. A unit's passages have the same layers."""
 
     item: str
     token_ids: Ids
@@ -30,7 +33,7 @@ class Passage:
 
 @dataclass(frozen=True)
 class FitSetup(LensSetup):
-    """A J++ fit's routers come as the stage's matrices."""
+    """What a replica needs to sum Jacobians. A J++ fit's routers come as the stage's matrices."""
 
     target: int
     skip_first: int
@@ -39,19 +42,22 @@ class FitSetup(LensSetup):
 
 
 class Sums(NamedTuple):
-    """Over some passages, at one layer. A passage weighs 1, or in J++ as much as it has valid positions."""
+    """The Jacobians of some passages at one layer, added up: what a unit of a fit returns.
+
+    A passage weighs 1, or in J++ as much as it has valid positions.
+    """
 
     jacobians: Any
     """An array [clusters, d, d], with one cluster unless the fit is J++."""
     weights: list[float]
-    """By cluster."""
+    """The total weight in each cluster's sum."""
     squares: float
     """The weighted sum of the squared norms of the passages' own Jacobians."""
 
 
 @dataclass(frozen=True)
 class Question:
-    """A labelled item: a prompt, where it is read, and the spellings of each word that is looked for."""
+    """A labelled item in tokens: a prompt, where it is read, and the spellings of each word that is looked for."""
 
     item: str
     token_ids: Ids
@@ -65,7 +71,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Clustering:
-    """One trial, so that a replica's failure can't halve its passages."""
+    """The task of clustering the states of J++'s passages. It is one trial, so a replica's failure can't halve them."""
 
     item: str
     passages: tuple[Ids, ...]
@@ -81,7 +87,10 @@ class Clustering:
 
 @dataclass(frozen=True)
 class Mixing:
-    """Learning the weights of one layer's experts. The stage's matrix for it holds J_e h, by item and expert."""
+    """The task of learning the weights of one layer's J++ experts.
+
+    The stage's matrix for that layer holds J_e h, by item and expert.
+    """
 
     item: str
     layer: int
@@ -96,7 +105,7 @@ class Mixing:
 
 @dataclass(frozen=True)
 class ExpertSetup(LensSetup):
-    """For what J++ needs besides the sums: a `Clustering`, the states of `Question`s, and `Mixing`s."""
+    """What a replica needs for J++ besides the sums: to run a `Clustering`, `Question`s and `Mixing`s."""
 
     layers: tuple[int, ...]
     masked: Ids
@@ -104,7 +113,7 @@ class ExpertSetup(LensSetup):
 
 @dataclass(frozen=True)
 class Measure:
-    """Something about one lens on ordinary text, at one layer or at all."""
+    """The task of taking one kind of measurement of one lens on ordinary text, at one layer or (-1) at all."""
 
     item: str
     kind: Literal["curves", "geometry", "damage", "decomposition"]
@@ -114,7 +123,7 @@ class Measure:
 
 
 class Value(NamedTuple):
-    """With its lens, a row of `assessments`."""
+    """One number that an assessment found, from `n` observations. With its lens, it is a row of `assessments`."""
 
     measure: str
     task: str
@@ -125,10 +134,13 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class AssessSetup(LensSetup):
-    """The stage's matrices are by layer and then by lens. A lens that has none is the identity."""
+    """What a replica needs to assess some lenses.
+
+    The stage's matrices are by layer and then by lens. A lens that has none is the identity.
+    """
 
     lenses: Mapping[str, tuple[bool, bool]]
-    """Each one's `fold_gain` and `centre`."""
+    """Each lens's `fold_gain` and `centre`, by its name."""
     layers: tuple[int, ...]
     masked: Ids
     k: int
@@ -136,7 +148,7 @@ class AssessSetup(LensSetup):
     skip_first: int
     damage_layers: tuple[int, ...]
     damage_words: tuple[Ids, ...]
-    """By passage."""
+    """The random words to delete, for each passage."""
     terms: int
     positions: int
     seed: int

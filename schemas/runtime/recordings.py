@@ -8,6 +8,8 @@ from ..fields.places import Spans
 
 @dataclass(frozen=True)
 class Readout:
+    """What to read of the lens in one trial: a `ReadoutSpec` resolved to layers, positions and token ids."""
+
     layers: tuple[int, ...]
     positions: Spans
     top: int = 0
@@ -18,11 +20,11 @@ class Readout:
     vectors: tuple[str, ...] = ()
     """The probes to project on."""
     states: bool = False
-    """Return the hidden states themselves, for a probe to learn from."""
+    """Whether to return the hidden states themselves, for a probe to learn from."""
 
 
 class Scores(NamedTuple):
-    """Of each candidate."""
+    """How likely each of a trial's candidates is as the next token, and which token is likeliest."""
 
     logprobs: list[float]
     log_odds: list[float]
@@ -31,7 +33,7 @@ class Scores(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """One layer's readout at some positions. The first axis of each array is theirs."""
+    """One layer's readout at some positions. Each array has a row for each position."""
 
     layer: int
     positions: Any
@@ -42,18 +44,22 @@ class Reading(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """What the edit did at one layer, at some positions."""
+    """The log of a trial's edit at one layer. Each array has a row for each edited position."""
 
     layer: int
     positions: Any
     sizes: Any
+    """The norm of the change to the state."""
     shares: Any
+    """That norm as a share of the state's."""
     selected_ids: Any
-    """Padded with -1."""
+    """The tokens whose directions were removed, padded with -1."""
 
 
 @dataclass
 class Recordings:
+    """All that was recorded of one trial: its scores, its readouts and the log of its edit."""
+
     scores: Scores | None = None
     readings: list[Reading] = field(default_factory=list)
     changes: list[Changes] = field(default_factory=list)

@@ -7,17 +7,21 @@ from pydantic import BaseModel, Field, computed_field, model_validator
 
 FORMAT_VERSION = 1
 POOLED = "*"
-"""Stands for the model in an estimate over all of a job's models."""
+"""The label that stands for the model in an estimate over all of a job's models."""
 
 Standing = Literal["registered", "amended", "exploratory"]
 
 
 def now() -> datetime:
+    """Return the present time, in UTC."""
     return datetime.now(UTC)
 
 
 class Cell(BaseModel):
-    """One format under one condition. The shares are of its trials, as fractions."""
+    """The summary of one model's trials in one cell, which is one format under one condition.
+
+    `accuracy`, `unparsed` and `truncated` are fractions of its trials.
+    """
 
     model: str
     cell: str
@@ -30,7 +34,7 @@ class Cell(BaseModel):
     metrics: dict[str, float | None] = {}
     """The mean of each of the spec's metrics, over the trials in which it has a value."""
     undefined: dict[str, int] = {}
-    """By metric, the trials in which it has none."""
+    """For each metric, the number of trials in which it has no value."""
 
 
 class CurvePoint(BaseModel):
@@ -60,12 +64,12 @@ class Estimate(BaseModel):
     tested_against: float | None = None
     """The value that means no difference, such as 0 for `a - b`. An accuracy or a rank has none, and so no `p`."""
     depth_share: float | None = None
-    """Of the onset, or of the window's first layer."""
+    """The onset, or the window's first layer, as a share of the model's depth."""
     curve: list[CurvePoint] = []
-    """That an onset is read from."""
+    """The means by window from which an onset is read."""
     n: int = 0
     clusters: int = 0
-    """What was resampled: the items, or their clusters."""
+    """The number of things that were resampled: the items, or their clusters."""
     left_out: int = 0
     """Items that have no value, other than those that `where` or `given` turn down."""
     left_out_why: str | None = None
@@ -88,13 +92,13 @@ class Estimate(BaseModel):
 
     @model_validator(mode="after")
     def _say_what_an_older_record_tested(self) -> Self:
-        """A stored `p` with no null beside it tested zero, unless it is a ratio's, which may have tested 1."""
+        """Take a stored `p` with no null beside it to have tested zero. A ratio's may have tested 1."""
         if self.p is not None and self.tested_against is None and self.unit != "ratio":
             self.tested_against = 0.0
         return self
 
     def spell(self, value: float | None) -> str:
-        """One of its numbers, for a reader. Only accuracy goes in percentage points."""
+        """Return one of its numbers as text for a reader. Only accuracy goes in percentage points."""
         if value is None:
             return "none"
         if self.unit == "accuracy":
@@ -111,7 +115,7 @@ class Registration(BaseModel):
     standing: Standing = "exploratory"
     registered: datetime | None = None
     after_results: bool = False
-    """The job had stored trials by then."""
+    """Whether the job had stored trials when it was registered."""
     changes: list[str] = []
     amended: datetime | None = None
     """When the present design was registered as an amendment, if it was."""
@@ -131,18 +135,18 @@ class Agreement(BaseModel):
 
 
 class ModelRecord(BaseModel):
-    """One model's part of a job, and a row of the `jobs` table."""
+    """What the store keeps about one model of a job. It is also a row of the `jobs` table."""
 
     model: str
     items: int = 0
     trials: int = 0
     trials_done: int = 0
     trials_kept: int = 0
-    """Stored by earlier submissions, and not in the present spec."""
+    """The number of trials that earlier submissions stored, and that the present spec lacks."""
     set_aside: dict[str, str] = {}
-    """The error, by item. The next submission tries these again."""
+    """The error of each item that failed. The next submission tries these again."""
     drops: dict[str, int] = {}
-    """How many items each filter dropped, and each part of the spec that could not use them."""
+    """How many items each filter dropped, and each section of the spec that could not use them."""
     unusable: dict[str, str] = {}
     """Why the engine would not run a trial, by its fingerprint."""
     calibration: dict[str, list[float]] = {}
@@ -158,7 +162,7 @@ class ModelRecord(BaseModel):
     decisions: dict[str, dict[str, Any]] = {}
     """For each cell, the settings that its stored rows depend on, by their path in the spec."""
     engines: dict[str, str] = {}
-    """By `format.condition`."""
+    """The engine of each cell, by `format.condition`."""
     agreement: Agreement | None = None
     lens: str | None = None
     """Where a finished fit put its lens."""
@@ -171,6 +175,8 @@ class ModelRecord(BaseModel):
 
 
 class JobRecord(BaseModel):
+    """What the store keeps about a job: its spec, its state, each model's progress, and its results."""
+
     format_version: int = FORMAT_VERSION
     job: str
     kind: str
@@ -186,13 +192,13 @@ class JobRecord(BaseModel):
     cells: list[Cell] = []
     contrasts: list[Estimate] = []
     result_warnings: list[str] = []
-    """Those of the analysis that belong to no one estimate."""
+    """The warnings of the analysis that belong to no one estimate."""
     registration: Registration | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _warn_of_older_verdicts(cls, stored: Any) -> Any:
-        """The first release tested every contrast, and counted confirmatory contrasts in place of tests."""
+        """Warn of the first release's verdicts: it tested every contrast, and counted contrasts in place of tests."""
         rows = stored.get("contrasts", ()) if isinstance(stored, dict) else ()
         if any(isinstance(row, dict) and "tested_against" not in row for row in rows):
             warning = (
@@ -203,28 +209,29 @@ class JobRecord(BaseModel):
         return stored
 
     def for_model(self, label: str) -> ModelRecord | None:
-        return next((each for each in self.models if each.model == label), None)
+        """Return the record of the model with this label, if the job has one."""
+        return next((record for record in self.models if record.model == label), None)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def trials(self) -> int:
-        return sum(each.trials for each in self.models)
+        return sum(model.trials for model in self.models)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def trials_done(self) -> int:
-        return sum(each.trials_done for each in self.models)
+        return sum(model.trials_done for model in self.models)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def tokens(self) -> int:
-        return sum(each.tokens for each in self.models)
+        return sum(model.tokens for model in self.models)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def seconds(self) -> float:
-        """Spent on trials, with start-up aside."""
-        return sum(each.seconds for each in self.models)
+        """The time spent on trials, with start-up aside."""
+        return sum(model.seconds for model in self.models)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .records import FORMAT_VERSION, JobRecord, ModelRecord
+from .records import FORMAT_VERSION, JobRecord
 
 _TEXT, _INT, _FLOAT = pa.string(), pa.int64(), pa.float64()
 _IDS, _TEXTS, _TIME = pa.list_(pa.int32()), pa.list_(pa.string()), pa.timestamp("us")
@@ -28,7 +28,7 @@ _PREFIX = pa.struct(
 )
 
 MAIN_TABLES = {"generate": "generations", "score": "scores", "read": "readouts"}
-"""By kind of job, the table whose files are its commits."""
+"""For each kind of job, the table whose files are its commits."""
 
 TABLES = {
     "generations": _schema(
@@ -141,10 +141,9 @@ TABLES = {
 
 
 def job_rows(record: JobRecord) -> dict[str, list[dict[str, Any]]]:
-    """The job's part of the `jobs` table, by model."""
-    return {part.model: [_job_row(record, part)] for part in record.models}
-
-
-def _job_row(record: JobRecord, part: ModelRecord) -> dict[str, Any]:
-    row = {name: getattr(part if hasattr(part, name) else record, name) for name in TABLES["jobs"].names}
-    return row | {name: json.dumps(row[name]) for name in ("spec", "provenance")}
+    """Return a job's rows of the `jobs` table, by model."""
+    rows = {}
+    for model in record.models:
+        row = {name: getattr(model if hasattr(model, name) else record, name) for name in TABLES["jobs"].names}
+        rows[model.model] = [row | {name: json.dumps(row[name]) for name in ("spec", "provenance")}]
+    return rows

@@ -31,21 +31,27 @@ class Key(NamedTuple):
 
     @property
     def cell(self) -> str:
+        """The name of its cell, as `format.condition`."""
         return f"{self.format}.{self.condition}"
 
 
 @dataclass(frozen=True)
 class Sampling:
+    """How one trial's tokens are drawn, where decoding is not greedy."""
+
     temperature: float
     top_p: float
     top_k: int | None
     key: int
-    """Stands for the job's seed, the item, the format and the sample's number."""
+    """The seed of its draws, made from the job's seed, the item, the format and the sample's number."""
 
 
 @dataclass(frozen=True)
 class Decoding:
-    """Greedy, unless it has `sampling`. Nothing but these settings shapes or ends it. With 0 tokens it only reads."""
+    """How a trial's text is written and ended: greedily, unless it has `sampling`.
+
+    Nothing but these settings shapes or ends the text. With 0 new tokens the trial only reads its prompt.
+    """
 
     max_new_tokens: int
     stop_ids: tuple[int, ...] = ()
@@ -55,6 +61,8 @@ class Decoding:
 
 @dataclass(frozen=True)
 class Trial:
+    """One item in one format under one condition and seed: token ids, a resolved edit, and what to record."""
+
     key: Key
     prompt_ids: tuple[int, ...]
     decoding: Decoding
@@ -77,11 +85,14 @@ class Trial:
 
     @property
     def work(self) -> int:
+        """The most positions that it can read, by which progress is measured."""
         return len(self.prompt_ids) + self.decoding.max_new_tokens
 
 
 @dataclass(frozen=True)
 class Generation:
+    """What an engine returns for one trial: its tokens and text, and whatever it recorded."""
+
     key: Key
     engine: EngineName
     token_ids: tuple[int, ...]
@@ -99,7 +110,7 @@ class Unit:
 
     name: str
     trials: tuple[Any, ...]
-    """`Trial`s, or their like from `lens_work.py`."""
+    """`Trial`s, or their like from `lens_trials.py`."""
 
     @property
     def items(self) -> list[str]:
@@ -110,11 +121,14 @@ class Unit:
         return sum(trial.work for trial in self.trials)
 
     def without(self, items: Collection[str]) -> "Unit":
+        """Return the unit without these items' trials."""
         return Unit(self.name, tuple(trial for trial in self.trials if trial.item not in items))
 
 
 @dataclass(frozen=True)
 class ModelSource:
+    """Where a replica finds a model, and the precision in which to load it."""
+
     name: str
     folder: str
     dtype: str
@@ -126,7 +140,7 @@ class ModelSource:
 
 @dataclass(frozen=True)
 class GenerateSetup:
-    """What a replica needs to run trials, besides the lens's matrices."""
+    """What a replica of the hooked engine needs to run trials, besides the lens's matrices."""
 
     engine: ClassVar[EngineName] = "hooked"
     model: ModelSource
@@ -135,20 +149,22 @@ class GenerateSetup:
     masked: tuple[int, ...] = ()
     """The tokens that a readout of words leaves out."""
     vectors: Mapping[str, Mapping[int, Any]] = field(default_factory=dict)
-    """By probe and layer, as arrays."""
+    """The directions of probes, as arrays by probe and layer."""
 
 
 @dataclass(frozen=True)
 class VllmSetup:
+    """What a replica needs to start vLLM."""
+
     engine: ClassVar[EngineName] = "vllm"
     model: ModelSource
     length: int
-    """Of the longest trial, in tokens."""
+    """The length of the longest trial, in tokens."""
 
 
 @dataclass(frozen=True)
 class LensSetup:
-    """For fitting or assessing a lens. `lens_work.py` has the kinds."""
+    """The base of the setups that fit or assess a lens, which are in `lens_trials.py`."""
 
     engine: ClassVar[EngineName] = "hooked"
     model: ModelSource
@@ -177,14 +193,14 @@ class ReplicaReport:
     progress: EngineProgress
     has_room: bool
     peak_memory: int
-    """Bytes: the card's on a GPU, else the process's."""
+    """The most memory used, in bytes: the card's on a GPU, else the process's."""
     warning: str | None = None
     kernels: str = ""
-    """Which of them the hooked engine chose at load."""
+    """The kernels that the hooked engine chose at load."""
 
 
 def digest(*values: Any) -> str:
-    """A hash of plain data and of the classes above, which stored rows rely on from one release to the next.
+    """Return a hash of plain data and dataclasses, which stored rows rely on from one release to the next.
 
     A field at its default is left out, so that adding a field with a default changes no hash.
     """

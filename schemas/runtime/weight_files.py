@@ -9,23 +9,22 @@ from pathlib import Path
 from ..errors import InputError, quote
 
 _SINGLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
 
 
 def weight_files(folder: Path) -> list[str]:
-    """The names that transformers will open: one file, or else the shards that the index lists."""
-    if (folder / _SINGLE).is_file() or not (folder / _INDEX).is_file():
+    """Return the names that transformers will open: one file, or else the shards that the index lists."""
+    index = folder / "model.safetensors.index.json"
+    if (folder / _SINGLE).is_file() or not index.is_file():
         return [_SINGLE]
     try:
-        shards = sorted({str(name) for name in json.loads((folder / _INDEX).read_bytes())["weight_map"].values()})
+        shards = sorted({str(name) for name in json.loads(index.read_bytes())["weight_map"].values()})
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         shards = []
     if not shards:
-        raise InputError(
-            f"{quote(str(folder / _INDEX))} does not list the weights' files. Delete it, and get it again."
-        )
+        raise InputError(f"{quote(str(index))} does not list the weights' files. Delete it, and get it again.")
     return shards
 
 
 def missing_weights(folder: Path) -> list[str]:
+    """Return the names of the weights' files that a model's folder lacks."""
     return [name for name in weight_files(folder) if not (folder / name).is_file()]

@@ -11,18 +11,18 @@ RULES = ("single_token", "distinct", "sql", "correct", "incorrect")
 
 
 class FilterSpec(Section):
-    """A rule that an item must meet to be kept."""
+    """A rule that an item must meet to be kept. Give exactly one of the first five fields."""
 
     single_token: Templates = []
-    """Each of these words is one token."""
+    """Keep an item if each of these templates gives a word of one token."""
     distinct: Templates = []
-    """These words all differ."""
+    """Keep an item if these templates give words that all differ."""
     sql: Text | None = None
-    """A condition on the fields."""
+    """Keep an item if its fields meet this SQL condition."""
     correct: Text | None = None
-    """This cell, which runs first, is right."""
+    """Keep an item if the model answers it rightly in this cell, such as `clean`. That cell runs first."""
     incorrect: Text | None = None
-    """This cell, which runs first, is wrong."""
+    """Keep an item if the model answers it wrongly in this cell. That cell runs first."""
     optional: bool = False
     """Skip the filter, and say so, if the items lack a field that it needs."""
 
@@ -34,4 +34,5 @@ class FilterSpec(Section):
 
     @property
     def cell(self) -> str | None:
+        """The cell that must run before the filter can be applied, if any."""
         return self.correct or self.incorrect

@@ -10,14 +10,16 @@ from .readout_spec import ReadoutSpec
 
 
 class SamplingSpec(Section):
+    """How tokens are drawn at random, in place of greedy decoding."""
+
     temperature: Annotated[float, Field(strict=True, ge=0.01, le=100)] = 1.0
-    """Divides the logits."""
+    """The number by which the logits are divided."""
     top_p: Annotated[float, Field(strict=True, gt=0, le=1)] = 1.0
-    """Applied after `top_k`."""
+    """Draw from the fewest likeliest tokens whose probabilities add up to this. It applies after `top_k`."""
     top_k: Positive | None = None
-    """Draw from this many tokens."""
+    """Draw from only this many of the likeliest tokens."""
     samples: Annotated[int, Field(strict=True, ge=1, le=10_000)] = 1
-    """Texts for each trial."""
+    """The number of texts drawn for each item and condition."""
 
     @field_validator("temperature", mode="before")
     @classmethod
@@ -28,41 +30,48 @@ class SamplingSpec(Section):
 
 
 class Message(Section):
+    """One turn of a conversation."""
+
     role: Literal["system", "user", "assistant"]
     """Whose turn it is."""
     content: Template
-    """A template."""
+    """A template of what is said."""
 
 
 class FormatSpec(Section):
+    """How an item becomes a prompt, and how the reply is decoded. In a template, `{field}` is the item's field."""
+
     template: Annotated[Template, Field(min_length=1)] | None = None
-    """The user's turn, or the whole raw prompt. Give this or `messages`."""
+    """A template of the user's turn, or with `chat: false` of the whole prompt. Give this or `messages`."""
     messages: list[Message] = []
     """A conversation that ends with the user's turn."""
     chat: bool = True
-    """Use the model's chat template."""
+    """Whether to wrap the prompt in the model's chat template."""
     system: Template | None = None
-    """A system message."""
+    """A template of a system message."""
     prefill: Template = ""
-    """The start of the model's reply."""
+    """A template of the start of the model's reply, which the model then continues."""
     thinking: bool | None = None
-    """Default: off, in a template that has the switch. Refused if the template ignores it."""
+    """Whether the model thinks before it replies.
+
+    Default: off, in a chat template that has the switch. It is refused if the chat template ignores it.
+    """
     max_new_tokens: Positive = 256
-    """The token limit."""
+    """The most tokens that the model may write."""
     grade_at: list[Positive] = []
-    """Lower limits at which the text is also graded."""
+    """Lower token limits at which the text is also graded, as if it had been cut there."""
     stop: Texts = []
-    """Strings that end the text."""
+    """Strings that end the text when the model writes one."""
     sampling: SamplingSpec | None = None
-    """Default: greedy decoding."""
+    """How to draw tokens at random. Default: greedy decoding."""
     trailing_space: Literal["keep", "strip", "auto"] = "keep"
     """What to do with the prompt's last space. `auto` keeps it only before an answer that is a number."""
     conditions: Texts = []
-    """Run only these."""
+    """The names of the conditions to run in this format. Default: all."""
     where: Text | None = None
-    """Run only the items that meet this SQL condition."""
+    """A SQL condition on an item's fields. Only the items that meet it run in this format."""
     readout: ReadoutSpec | None = None
-    """In place of the job's."""
+    """A readout for this format, in place of the job's."""
     optional: bool = False
     """Skip the format, and say so, if the items lack a field that it needs."""
 

@@ -13,7 +13,7 @@ METHODS = ("j", "r", "jpp")
 
 
 def parse_hub_source(source: str) -> tuple[str, str, str | None]:
-    """The repository, the file and the revision."""
+    """Return the repository, the file and the revision of an `hf://` source, or refuse it."""
     parts = re.fullmatch(r"hf://([\w.-]+/[\w.-]+)/([^@]*[^@/])(?:@(.+))?", source)
     if not parts:
         raise InputError(
@@ -24,12 +24,14 @@ def parse_hub_source(source: str) -> tuple[str, str, str | None]:
 
 
 class LensSpec(Section):
+    """A lens, and how its token directions are made. Bare text stands for its `source`."""
+
     source: Text
-    """A file, `hf://owner/repo/path[@revision]`, `published:j|r|jpp`, `job:NAME` or `logit`."""
+    """Where the lens is: a file, `hf://owner/repo/path[@revision]`, `published:j|r|jpp`, `job:NAME` or `logit`."""
     fold_gain: bool = False
-    """Multiply a token's row by the final norm's gain, to make its direction."""
+    """Multiply a token's row of the unembedding by the final norm's gain before making its direction."""
     centre: bool = False
-    """Subtract the vocabulary's mean row first."""
+    """Subtract the unembedding's mean row from a token's row before making its direction."""
 
     @field_validator("source")
     @classmethod
@@ -47,20 +49,25 @@ class LensSpec(Section):
 
 
 class ModelSpec(Section):
+    """A model, and how to load it. Bare text stands for its `id`."""
+
     id: Text
-    """A Hub id, or a folder."""
+    """The model's id on the Hugging Face Hub, or its folder."""
     label: Text = ""
-    """Fills the `model` column, and is unique in the job. Default: the id."""
+    """Its name in the `model` column of the results, unique in the job. Default: the id."""
     revision: Text | None = None
-    """A branch, tag or commit. Default: the newest, and then the one recorded."""
+    """A branch, tag or commit on the Hub. Default: the newest, and on resuming the one recorded."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` is bfloat16 on a GPU and float32 on a CPU."""
+    """The precision to run in. `auto` is bfloat16 on a GPU and float32 on a CPU."""
     parallel: Literal["auto", "tensor", "pipeline"] = "auto"
-    """How a replica is split among cards. `auto` takes the fewest that hold it, and a pipeline if ranks fail."""
+    """How one copy of the model is split among cards.
+
+    `auto` takes the fewest cards that hold it, and falls back to a pipeline if tensor-parallel ranks fail.
+    """
     devices: Annotated[int, Field(strict=True, ge=1, le=64)] | None = None
-    """Cards, or CPU ranks, for one replica."""
+    """The number of cards, or of CPU ranks, for one copy of the model."""
     lens: Annotated[LensSpec, shorthand("source")] | None = None
-    """In place of the job's."""
+    """A lens for this model, in place of the job's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -70,7 +77,7 @@ class ModelSpec(Section):
     @field_validator("id")
     @classmethod
     def _locate(cls, name: str, info: ValidationInfo) -> str:
-        """A folder becomes an absolute path, which no Hub id is."""
+        """Turn a folder into an absolute path, which no Hub id is."""
         folder = absolute(name, info)
         return str(folder) if folder.is_dir() or name.startswith((".", "/", "~")) else name
 

@@ -11,12 +11,15 @@ from ..fields.positions import Positions
 
 
 class Concept(Section):
-    """Words whose best rank is tracked, or a probe whose projection is. A spec writes words as a bare list."""
+    """Something that a readout tracks: some words by their rank, or a probe by its projection.
+
+    A bare list stands for `words`.
+    """
 
     words: Templates = []
-    """The best rank among all their spellings counts."""
+    """Templates of the words. The best rank among all their spellings counts."""
     vectors: Vectors | None = None
-    """`job:NAME` of a probe."""
+    """A probe in place of words, as `job:NAME`."""
 
     @model_validator(mode="after")
     def _have_one_source(self) -> Self:
@@ -32,20 +35,22 @@ _Tracked = Annotated[
 
 
 class ReadoutSpec(Section):
+    """What to read through the lens and store: its top words, and the ranks of chosen ones."""
+
     layers: Layers = "all"
-    """Those to read."""
+    """The layers to read."""
     positions: Positions = "all"
-    """Those to read."""
+    """The token positions to read."""
     top: Annotated[int, Field(strict=True, ge=0, le=1000)] = 10
-    """Top words stored for each layer and position."""
+    """The number of top words stored for each layer and position."""
     vocabulary: Literal["words", "all"] = "words"
-    """`words` leaves out control tokens and those without a letter or digit."""
+    """The tokens that are ranked. `words` leaves out control tokens and those without a letter or digit."""
     guard: Annotated[int, Field(strict=True, ge=0, le=1000)] = 0
-    """Leave out the clean model's likeliest next tokens, as `ablate_top` would."""
+    """Leave out this many of the unedited model's likeliest next tokens, as `ablate_top` would."""
     track: dict[Name, _Tracked] = {}
-    """Words whose rank is stored, by name."""
+    """The words whose rank is stored at each layer and position, each list under a name."""
     max_rows: Positive = 20_000_000
-    """A readout that could store more rows for a model is refused."""
+    """The most rows that the readout may store for one model. A job that could store more is refused."""
 
     @model_validator(mode="after")
     def _read_something(self) -> Self:
@@ -55,4 +60,5 @@ class ReadoutSpec(Section):
 
     @property
     def uses_lens(self) -> bool:
-        return bool(self.top) or any(each.words for each in self.track.values())
+        """Whether it needs a lens, as it does unless it only tracks probes."""
+        return bool(self.top) or any(concept.words for concept in self.track.values())

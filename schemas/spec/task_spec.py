@@ -7,16 +7,20 @@ from .items_spec import ItemsSpec
 
 
 class TaskSpec(ItemsSpec):
-    """Items with a `prompt`, its unspoken `intermediates`, and maybe the `target` that the model should say next."""
+    """Labelled items on which a lens is scored. Bare text stands for a `path`.
+
+    Each has a `prompt`, the `intermediates` that the model should think of without saying them, and maybe the `target`
+    that it should say next.
+    """
 
     position: Literal["last", "newline"] | None = None
-    """Where the prompt is read. Default: `last`, but `newline` in the task `poetry`."""
+    """Where the prompt is read: at its last token or newline. Default: `last`, but `newline` in the task `poetry`."""
     synonyms: dict[Text, Texts] | None = None
-    """Other words that count for an intermediate."""
+    """For an intermediate, other words that count as it."""
 
     @property
     def name(self) -> str:
-        """Of its source, such as `typo` for the paper's `lens-eval-typo.json`."""
+        """The name of its source, such as `typo` for the paper's `lens-eval-typo.json`."""
         if self.path:
             return self.path.stem.removeprefix("lens-eval-")
         return self.bundled or self.dataset or self.generator or "query"
@@ -27,13 +31,15 @@ Tasks = dict[Name, Task]
 
 
 class RecallSpec(Section):
+    """How a lens is scored on labelled items: by the share of their unspoken words that it recalls."""
+
     k: Positive = 10
-    """A word is recalled if its rank is this or better."""
+    """A word is recalled if the lens ranks it among this many top tokens."""
     vocabulary: Literal["words", "all"] = "words"
-    """`words` leaves out tokens without a letter or digit."""
+    """The tokens that are ranked. `words` leaves out those without a letter or digit."""
     correct_only: bool = True
-    """Leave out items whose `target` the model does not begin."""
+    """Leave out an item if the model's next token does not begin its `target`."""
     trailing_space: Literal["keep", "strip"] = "keep"
-    """What to do with a prompt's last spaces."""
+    """What to do with the spaces at the end of a prompt."""
     intermediates: Literal["all", "first"] = "all"
-    """Which of an item's words are looked for."""
+    """Which of an item's intermediates are looked for."""

@@ -18,65 +18,73 @@ _TWO_HOP = TaskSpec(bundled="two_hop_small", id=["name"], rename={"intermediate"
 
 
 class AssessRecall(RecallSpec):
+    """How an assessment scores a lens on labelled items: by the share of their unspoken words that it recalls."""
+
     layers: Layers | None = None
-    """The best rank is taken over these. Default: the layers at each eighth of the depth."""
+    """The layers over which a word's best rank is taken. Default: those at each eighth of the depth."""
 
 
 class DamageSpec(Section):
+    """The measure `damage`: how far deleting random words' directions moves the output on ordinary text."""
+
     words: Annotated[int, Field(strict=True, ge=1, le=100)] = 5
-    """Random words deleted in each passage."""
+    """The number of random words deleted in each passage."""
     layers: Layers | None = None
-    """Where they are deleted. Default: `medium`."""
+    """The layers at which they are deleted. Default: `medium`."""
 
 
 class DecompositionSpec(Section):
+    """The measure `decomposition`: how much of a state is explained by a sum of a few lens directions."""
+
     k: Annotated[int, Field(strict=True, ge=1, le=256)] = 25
-    """The most directions in a decomposition."""
+    """The most directions in one sum."""
     positions: Annotated[int, Field(strict=True, ge=1, le=1024)] = 32
-    """States decomposed at each layer."""
+    """The number of states decomposed at each layer."""
 
 
 class AssessSpec(JobSpec):
-    """Whether a lens can be trusted on a model."""
+    """Measure whether a lens can be trusted on a model, beside the logit lens as a baseline."""
 
     kind: Literal["assess"]
     lens: Annotated[LensSpec, shorthand("source")] | None = None
     """The lens to assess. Give this or `lenses`."""
     lenses: dict[Name, Annotated[LensSpec, shorthand("source")]] = {}
-    """Several, by name. The logit lens is always added."""
+    """Several lenses to assess, each under a name. The logit lens is always added."""
     layers: Layers = "all"
-    """Those to assess."""
+    """The layers to assess."""
     measures: list[Literal["recall", "curves", "damage", "decomposition"]] = Field(
         ["recall", "curves", "damage"], min_length=1
     )
-    """What to measure."""
+    """What to measure. `recall` uses labelled tasks, and the others use `text`."""
     items: Task = _TWO_HOP
-    """One labelled task. Default: the bundled `two_hop_small`."""
+    """One labelled task, for `recall`. Default: the bundled `two_hop_small`."""
     tasks: Tasks = {}
-    """Several labelled tasks, by name."""
+    """Several labelled tasks in place of `items`, each under a name."""
     recall: AssessRecall = AssessRecall()
-    """How recall is scored."""
+    """The settings of the measure `recall`."""
     text: Annotated[ItemsSpec, shorthand("path")] = ItemsSpec(bundled="passages")
-    """Ordinary text, for the other measures. Default: the bundled `passages`."""
+    """Passages of ordinary text, for every measure but `recall`. Default: the bundled `passages`."""
     max_tokens: Positive = 128
-    """Of each passage of `text`."""
+    """The most tokens taken from each passage of `text`."""
     skip_first: Count = 16
-    """Positions at the start of a passage that are not measured."""
+    """The number of positions at the start of a passage that are not measured."""
     damage: DamageSpec = DamageSpec()
-    """The damage check."""
+    """The settings of the measure `damage`."""
     decomposition: DecompositionSpec = DecompositionSpec()
-    """The sparse decomposition."""
+    """The settings of the measure `decomposition`."""
 
     @property
     def chosen_tasks(self) -> dict[str, TaskSpec]:
+        """The job's tasks by name, whether it has `items` or `tasks`."""
         return self.tasks or {self.items.name: self.items}
 
     def lenses_of(self, model: ModelSpec) -> dict[str, LensSpec]:
+        """Return the lenses to assess on a model by name, the logit lens among them."""
         single = model.lens or self.lens
         return {**({"lens": single} if single else self.lenses), LOGIT: LensSpec(source="logit")}
 
     @model_validator(mode="after")
-    def _hang_together(self) -> Self:
+    def _check_fields_agree(self) -> Self:
         for model in self.chosen_models:
             if bool(model.lens or self.lens) == bool(self.lenses):
                 raise InputError("give either 'lens', or 'lenses' with a name for each.")

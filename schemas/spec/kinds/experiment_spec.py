@@ -7,13 +7,7 @@ from pydantic import Field, model_validator
 
 from ...errors import InputError, about, quote, suggest
 from ...fields.field_types import Name, SpecPath, Template, Text, shorthand
-from ..conditions import (
-    CleanSpec,
-    Condition,
-    check_condition,
-    seeds_of,
-    sweep_of,
-)
+from ..conditions import CleanSpec, Condition, check_condition, seeds_of, sweep_of
 from ..contrast_spec import ContrastSpec, GradeSpec
 from ..filter_spec import FilterSpec
 from ..format_spec import FormatSpec
@@ -26,28 +20,33 @@ CellKey = tuple[str, str]
 
 
 class ExperimentSpec(JobSpec):
+    """The fields that `generate`, `score` and `read` share."""
+
     table: ClassVar[MainTable]
 
     lens: Annotated[LensSpec, shorthand("source")] | None = None
-    """Not needed where nothing uses it."""
+    """The lens that edits and readouts use. A job with neither needs none."""
     formats: dict[Name, FormatSpec] = Field(min_length=1)
-    """How an item becomes a prompt, by name."""
+    """The ways to turn an item into a prompt, each under a name."""
     conditions: dict[Name, Condition] = Field(default={"clean": CleanSpec()}, min_length=1)
-    """`{}` for clean, an edit, or a list of edits, by name. Default: `clean` alone."""
+    """What is done to the model, each under a name: `{}` for nothing, an edit, or a list of edits.
+
+    Default: `clean` alone.
+    """
     filters: dict[Name, FilterSpec] = {}
-    """Rules that drop items, for each model."""
+    """Rules that drop items, each under a name. They apply to each model separately."""
     readout: ReadoutSpec | None = None
-    """What to read of the lens in each trial."""
+    """What to read through the lens in each trial."""
     record: list[Literal["edits"]] = []
-    """`[edits]` stores each edit's size and tokens, by layer and position."""
+    """What else to store. `[edits]` stores each edit's size and tokens, by layer and position."""
     metrics: dict[Name, Text] = {}
-    """SQL expressions over one trial."""
+    """Numbers to compute for each trial, each a SQL expression under a name."""
     contrasts: dict[Text, Annotated[ContrastSpec, shorthand("of")]] = {}
-    """SQL expressions of cells, each estimated with its interval."""
+    """Comparisons to estimate with an interval, each under a name, such as `damage: ablated - clean`."""
     registration: SpecPath = Field(
         default_factory=lambda spec: Path(f"{spec.get('name')}.registration.json"), validate_default=True, exclude=True
     )
-    """The file that `jsvc register` writes. Default: `NAME.registration.json`, beside the spec."""
+    """The file in which `jsvc register` freezes the design. Default: `NAME.registration.json`, beside the spec."""
 
     @property
     def cells(self) -> dict[str, CellKey]:
@@ -60,11 +59,13 @@ class ExperimentSpec(JobSpec):
         }
 
     def cell(self, name: str) -> CellKey:
+        """Return the format and the condition of a cell, or refuse a name that is none."""
         if found := ({".".join(cell): cell for cell in self.cells.values()} | self.cells).get(name):
             return found
         raise InputError(f"{quote(name)} is not a cell. {suggest(name, self.cells)}")
 
     def readout_of(self, form: str) -> ReadoutSpec | None:
+        """Return the readout of a format: its own, or else the job's."""
         return self.formats[form].readout or self.readout
 
     @property
@@ -73,7 +74,7 @@ class ExperimentSpec(JobSpec):
         return None
 
     @model_validator(mode="after")
-    def _hang_together(self) -> Self:
+    def _check_fields_agree(self) -> Self:
         for name in self.conditions:
             check_condition(name, self.conditions)
         for name, form in self.formats.items():
@@ -108,20 +109,20 @@ class ExperimentSpec(JobSpec):
 
     def _user_of_the_lens(self) -> str | None:
         for name, condition in self.conditions.items():
-            if any(part.uses_lens for part in condition.parts):
+            if any(edit.uses_lens for edit in condition.parts):
                 return f"conditions.{name}"
         readouts = filter(None, map(self.readout_of, self.formats))
-        return "readout" if any(each.uses_lens for each in readouts) else None
+        return "readout" if any(readout.uses_lens for readout in readouts) else None
 
 
 class GenerateSpec(ExperimentSpec):
-    """Free text, graded if there is a `grade`."""
+    """Have the model write text for each item, format and condition, and grade it if there is a `grade`."""
 
     table = "generations"
 
     kind: Literal["generate"]
     grade: GradeSpec | None = None
-    """Without it, text is stored ungraded."""
+    """How to tell whether a text is right. Without it, text is stored ungraded."""
 
     @property
     def answer(self) -> str | None:
@@ -129,13 +130,13 @@ class GenerateSpec(ExperimentSpec):
 
 
 class ScoreSpec(ExperimentSpec):
-    """Next-token probabilities of some words."""
+    """Store how likely some words are as the next token, for each item, format and condition."""
 
     table = "scores"
 
     kind: Literal["score"]
     candidates: dict[Name, Annotated[Template, Field(min_length=1)]] = Field(min_length=1)
-    """Words whose next-token probability is stored. The one named `answer` defines `correct`."""
+    """The words to score, each a template under a name. The one named `answer` defines `correct`."""
 
     @property
     def answer(self) -> str | None:
@@ -152,7 +153,7 @@ class ScoreSpec(ExperimentSpec):
 
 
 class ReadSpec(ExperimentSpec):
-    """Readouts of the lens, with no text written."""
+    """Store what the lens reads in each prompt, and write no text. It needs a `readout`."""
 
     table = "readouts"
 

@@ -14,6 +14,7 @@ from .job_spec import JobSpec
 
 
 def check_length(max_tokens: int, skip_first: int) -> None:
+    """Refuse a passage length that leaves no position after the skipped ones."""
     if max_tokens < skip_first + 2:
         raise InputError(
             f"max_tokens {max_tokens} leaves no position after skip_first {skip_first}. "
@@ -22,53 +23,55 @@ def check_length(max_tokens: int, skip_first: int) -> None:
 
 
 class ClustersSpec(Section):
+    """How J++ clusters each layer's states. Every cluster gets a Jacobian of its own, called an expert."""
+
     count: Annotated[int, Field(strict=True, ge=1, le=64)] = 8
-    """Clusters of states, and so experts, at each layer."""
+    """The number of clusters at each layer."""
     dimensions: Positive = 64
-    """Principal components in which they are found."""
+    """The number of principal components in which the clusters are found."""
     min_positions: Positive = 50
-    """A smaller cluster takes the pooled Jacobian."""
+    """A cluster with fewer positions than this takes the mean Jacobian of all clusters."""
     items: Annotated[ItemsSpec, shorthand("path")] | None = None
-    """Text to find them on. Default: the fit's first 1,000 passages."""
+    """The text on which the clusters are found. Default: the fit's first 1,000 passages."""
 
 
 class ExpertsSpec(Section):
-    """What J++ adds to the R-lens."""
+    """What a J++ fit adds to the R-lens: experts for clusters of states, mixed with learnt weights."""
 
     tasks: Tasks = Field(min_length=1)
-    """Labelled items, from which the experts' weights are learnt."""
+    """The labelled tasks from which the experts' weights are learnt, each under a name."""
     held_out: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.8
-    """The share of each task that is kept for `assess`."""
+    """The fraction of each task that is not learnt from, and so is left for `kind: assess`."""
     recall: RecallSpec = RecallSpec()
-    """How the items are scored."""
+    """How a mixture of experts is scored on the tasks."""
     clusters: ClustersSpec = ClustersSpec()
-    """How states are clustered."""
+    """How the states are clustered."""
 
 
 class FitSpec(JobSpec):
-    """A lens, from the field `text` of the items."""
+    """Fit a lens to a model. Each item's field `text` is one passage to fit on."""
 
     kind: Literal["fit"]
     method: Literal["j", "r", "jpp"] = "j"
-    """J, R or J++."""
+    """The kind of lens: the mean Jacobian (`j`), the R-lens (`r`) or J++ (`jpp`)."""
     layers: Layers = "all"
-    """Those to fit. `all` is every one below the target."""
+    """The layers that get a matrix. `all` is every one below the target."""
     target: Literal["last", "penultimate"] | Count = "last"
-    """The block whose output the Jacobian is of."""
+    """The layer whose output is differentiated, by name or number."""
     max_tokens: Positive = 128
-    """Of each passage."""
+    """The most tokens taken from each passage."""
     skip_first: Count = 16
-    """Positions at the start of a passage that are left out."""
+    """The number of positions at the start of a passage that are left out."""
     rules: Literal["published", "extended"] = "published"
-    """`extended` accepts our own R rules for GPT-2."""
+    """The backward rules of `r` and `jpp`. GPT-2 has no published ones, and `extended` accepts ours."""
     experts: ExpertsSpec | None = None
-    """For J++, which needs it."""
+    """The settings of `method: jpp`, which needs them."""
     tolerance: Annotated[float, Field(strict=True, gt=0, lt=1)] | None = None
-    """Stop once the mean's standard error is this share of its norm at every layer."""
+    """Stop early once the standard error of every layer's matrix is this fraction of its norm."""
     group_size: Positive | None = None
-    """Layers fitted together. Default: as many as have 8 GB of sums."""
+    """The number of layers fitted together. Default: as many as have 8 GB of running sums."""
     output: SpecPath | None = None
-    """A `.safetensors` file for a copy of the lens."""
+    """The path of a `.safetensors` file that gets a copy of the lens."""
 
     @field_validator("output")
     @classmethod
@@ -78,7 +81,7 @@ class FitSpec(JobSpec):
         return output
 
     @model_validator(mode="after")
-    def _hang_together(self) -> Self:
+    def _check_fields_agree(self) -> Self:
         if self.output and len(self.models) > 1:
             raise InputError(
                 "'output' names one file, but each of the 'models' gets a lens. Drop it, and use 'job:NAME'."

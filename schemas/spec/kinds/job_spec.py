@@ -11,27 +11,35 @@ from ..model_spec import ModelSpec
 
 
 class JobSpec(Section):
+    """The fields that every kind of job has."""
+
     name: Annotated[str, AfterValidator(check_job_name)]
-    """The job's identity in the store. Submitting it again resumes; more items, conditions, seeds or models extend
-    it."""
+    """The job's name in the store.
+
+    Submitting the name again resumes the job, and more items, conditions, seeds or models extend it.
+    """
     kind: str
     model: Annotated[ModelSpec, shorthand("id")] | None = None
-    """A Hub id or a folder. Give this or `models`."""
+    """The model to run: a Hub id, a folder, or a mapping with more settings. Give this or `models`."""
     models: list[Annotated[ModelSpec, shorthand("id")]] = []
-    """Several models, run one after another."""
+    """Several models, which run one after another."""
     items: Annotated[ItemsSpec, shorthand("path")]
-    """A file's path, or another source."""
+    """The items to run on: a file's path, or a mapping that names another source."""
     seed: Count = 0
-    """Of controls, samples, splits and resamples."""
+    """The seed of everything random: controls, samples, splits and resampled intervals."""
     replicas: Positive | None = None
-    """The most replicas. Default: one on each card or pair that there is, or on each node without cards."""
+    """The most copies of the model to run at once. Default: one on each card or pair, or each node without cards."""
     unit_size: Positive | None = None
-    """Items in a unit, which is the grain of commit and retry. Default: chosen."""
+    """The number of items that are scheduled, stored and retried together. Default: chosen to suit the job."""
     engine: Literal["auto", "hooked", "vllm"] = "auto"
-    """`auto` gives clean text to vLLM where it is installed, has a GPU and starts. `vllm` insists on it."""
+    """What runs the model. Only `hooked` can edit and read it.
+
+    `auto` has vLLM write unedited text where it is installed, has a GPU and starts. `vllm` insists on that.
+    """
 
     @property
     def chosen_models(self) -> list[ModelSpec]:
+        """The job's models, whether it has `model` or `models`."""
         return [self.model] if self.model else self.models
 
     @model_validator(mode="after")

@@ -11,36 +11,31 @@ from ...fields.positions import Positions
 from ..format_spec import FormatSpec
 from .job_spec import JobSpec
 
+_PROMPT_KEYS = {"template", "messages", "chat", "system", "prefill", "thinking"}
+
 
 class ProbeSpec(JobSpec):
-    """A direction for each layer, learnt from labelled items."""
+    """Learn a direction at each layer that tells two classes of items apart. Other jobs use it as `job:NAME`."""
 
     kind: Literal["probe"]
     formats: dict[Name, FormatSpec] = Field(default={"raw": FormatSpec(template="{text}", chat=False)}, min_length=1)
-    """One format. Default: the field `text`, raw."""
+    """The one way to turn an item into a prompt, under a name. Default: the field `text`, with no chat template."""
     label: Text
-    """The field with the two classes."""
+    """The field that holds each item's class. It must take exactly two values."""
     group: Text | None = None
-    """A field whose items stay on one side of the split."""
+    """A field that ties items together: those with one value of it are all held out, or all learnt from."""
     layers: Layers = "all"
-    """Those that get a direction."""
+    """The layers that get a direction."""
     positions: Positions = "last"
-    """An item's state is its mean over these."""
+    """The positions to read. An item's state is its mean over them."""
     held_out: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.25
-    """The share of each class on which accuracy is measured."""
+    """The fraction of each class that is not learnt from, and on which accuracy is measured."""
 
     @model_validator(mode="after")
     def _have_one_plain_format(self) -> Self:
         if len(self.formats) > 1:
             raise InputError("a probe learns from one format. Give each of the others a job of its own.")
         for name, form in self.formats.items():
-            extra = form.model_dump(exclude_defaults=True).keys() - {
-                "template",
-                "messages",
-                "chat",
-                "system",
-                "prefill",
-            }
-            if extra - {"thinking"}:
-                raise InputError(f"formats.{name}: {min(extra - {'thinking'})!r} has no use in a probe. Drop it.")
+            if extra := form.model_dump(exclude_defaults=True).keys() - _PROMPT_KEYS:
+                raise InputError(f"formats.{name}: {min(extra)!r} has no use in a probe. Drop it.")
         return self

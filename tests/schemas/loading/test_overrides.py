@@ -37,7 +37,7 @@ def test_a_change_goes_to_the_job_that_it_names_or_else_to_those_that_have_the_f
 def test_a_section_that_was_written_as_a_bare_value_keeps_it(spec):
     changes = {"study:model.dtype": "float32", "lens:models.1.dtype": "bfloat16", "lens.centre": True}
     fit, study = read_specs(spec, list_changes(changes, 1))
-    assert [(each.id, each.dtype) for each in (*fit.models, study.model)] == [
+    assert [(model.id, model.dtype) for model in (*fit.models, study.model)] == [
         ("a/b", "auto"),
         ("c/d", "bfloat16"),
         ("a/b", "float32"),
