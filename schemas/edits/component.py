@@ -37,9 +37,9 @@ class ComponentSpec(DerivedSpec):
 
     edit: Literal["component"]
     part: Literal["inside", "outside"]
-    """Which side of the span."""
+    """Whether to add the part inside the span, or the rest."""
     span: Templates = Field(min_length=1)
-    """Words."""
+    """Templates of the words whose directions make the span."""
 
     def resolve(self, resolver: Resolver) -> Component:
         # No word is skipped: a plane that had silently become a line would be another experiment.

@@ -42,9 +42,9 @@ class PatchSpec(PlacedSpec):
 
     edit: Literal["patch"]
     positions: Positions
-    """Found in each prompt, and paired in order."""
+    """The token positions, which are found in each prompt and paired in order."""
     donor: Template = Field(min_length=1)
-    """A template."""
+    """The template of the other prompt."""
 
     @property
     def uses_lens(self) -> bool:

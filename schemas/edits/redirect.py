@@ -41,9 +41,9 @@ class RedirectSpec(DerivedSpec):
 
     edit: Literal["redirect"]
     source: Template
-    """A word."""
+    """A template of the word that stands for the swap's source."""
     target: Template
-    """A word."""
+    """A template of the word that stands for its target."""
 
     def required_treatment(self, treatment: EditSpec) -> str | None:
         return None if treatment.shifts_a_pair else "a swap"

@@ -44,7 +44,7 @@ class SteerSpec(DirectedSpec):
 
     edit: Literal["steer"]
     strength: Number
-    """A share of the mean norm."""
+    """The length of what is added, as a share of that mean norm. Negative steers away."""
 
     def resolve(self, resolver: Resolver) -> Steer:
         if len(resolver.prompt_ids) < 2:

@@ -47,11 +47,11 @@ class SwapSpec(PlacedSpec):
 
     edit: Literal["swap"]
     positions: Positions = "prompt"
-    """Where it acts."""
+    """The token positions to edit."""
     source: Template
-    """A word."""
+    """A template of the word to take out."""
     target: Template
-    """The word that takes its place."""
+    """A template of the word that takes its place."""
     strength: Number = 1.0
     """1 exchanges the two coordinates, and 0 leaves them."""
     unit: bool = False

@@ -109,9 +109,9 @@ class PlacedSpec(EditSpec):
     """An edit with layers and positions of its own."""
 
     layers: LayersOrSweep = "medium"
-    """Where it acts, or a sweep of windows."""
+    """The layers to edit, or a sweep of windows."""
     positions: Positions = "all"
-    """Where it acts."""
+    """The token positions to edit."""
 
     @property
     def placed(self) -> Self:
@@ -129,9 +129,9 @@ class DirectedSpec(PlacedSpec):
     has_words = True
 
     words: Templates = []
-    """Give these or `vectors`."""
+    """Templates of the words whose directions it uses. Give this or `vectors`."""
     vectors: Vectors | None = None
-    """`job:NAME` of a probe."""
+    """A probe in place of words, as `job:NAME`."""
 
     @model_validator(mode="after")
     def _have_one_source(self) -> Self:
@@ -157,7 +157,7 @@ class DerivedSpec(EditSpec):
     """An edit at the layers and positions of the condition `of`."""
 
     of: str
-    """Another condition."""
+    """The name of the condition that it follows."""
 
     @property
     def treatment(self) -> str:
@@ -172,7 +172,7 @@ class ControlSpec(DerivedSpec):
     """A random stand-in for the condition `of`, with one trial for each seed."""
 
     seeds: list[Count] = Field(default=[0], min_length=1)
-    """A count, or a list."""
+    """The number of seeds, or a list of them. Each gives a trial."""
 
     @field_validator("seeds", mode="before", json_schema_input_type=int | list[int])
     @classmethod
