@@ -29,12 +29,17 @@ _LENS_ENGINES: dict[type, Any] = {FitSetup: FitEngine, ExpertSetup: JppEngine, A
 
 
 class Engine(Protocol):
+    """Turns units of trials into outputs, a step at a time."""
+
     @property
-    def has_room(self) -> bool: ...
+    def has_room(self) -> bool:
+        """Whether it wants another unit now."""
 
-    def add(self, unit: Unit) -> None: ...
+    def add(self, unit: Unit) -> None:
+        """Queue a unit."""
 
-    def step(self) -> EngineProgress: ...
+    def step(self) -> EngineProgress:
+        """Do a little work, and return how much, with the units that it finished."""
 
 
 def start_engine(setup: Setup, matrices: Mapping[int, Any] | None, site: Site) -> Engine:
@@ -72,7 +77,7 @@ class LoadedModel:
         self._start(setup, matrices)
 
     def _suits(self, setup: GenerateSetup, matrices: Mapping[int, Any] | None) -> bool:
-        """Whether the hooked engine can take this lens, or must start again.
+        """Say whether the hooked engine can take this lens without starting again.
 
         On a card its first lens decided how much memory the cache has, and whether captured edits were checked.
         """
@@ -80,7 +85,7 @@ class LoadedModel:
         return not self._site.placement.gpu or (lens_bytes(setup, matrices) <= self._lens_bytes and not unchecked)
 
     def _start(self, setup: GenerateSetup | LensSetup, matrices: Mapping[int, Any] | None) -> None:
-        """Each engine gets a decoder of its own, since a head keeps tensors that were made without gradients."""
+        """Start an engine on a new adapter, since an old one's head keeps tensors made without gradients."""
         self._adapter = ModelAdapter(self._model, self._source.vocabulary)
         if isinstance(setup, LensSetup):
             self.engine = _LENS_ENGINES[type(setup)](self._adapter, setup, matrices or {}, self._site)
@@ -92,7 +97,7 @@ class LoadedModel:
     def _lens(self, setup: GenerateSetup, matrices: Mapping[int, Any] | None) -> Lens:
         device = self._adapter.device
         tensors = None if matrices is None else _on(device, matrices)
-        vectors = {name: _on(device, own) for name, own in setup.vectors.items()}
+        vectors = {name: _on(device, by_layer) for name, by_layer in setup.vectors.items()}
         return Lens(self._adapter.head, tensors, setup.fold_gain, setup.centre, setup.masked, vectors)
 
     @cached_property
@@ -101,17 +106,20 @@ class LoadedModel:
 
 
 def _has_layers(matrices: Mapping[int, Any] | None) -> bool:
-    """The logit lens has every layer, and a stage that uses no lens gets none."""
+    """Say whether a stage has a lens: the logit lens (None) has every layer, and no lens has none."""
     return matrices is None or len(matrices) > 0
 
 
 def lens_bytes(setup: Setup, matrices: Mapping[int, Any] | None) -> int:
-    """What the lens takes of a replica's first device. A fit or an assessment keeps its matrices in main memory."""
+    """Return what the lens takes of a replica's first device.
+
+    A fit or an assessment keeps its matrices in main memory.
+    """
     return sum(matrix.nbytes for matrix in matrices.values()) if matrices and isinstance(setup, GenerateSetup) else 0
 
 
 def start_hooked(adapter: ModelAdapter, lens: Lens, detokenise: Detokenise, site: Site) -> HookedEngine:
-    """With CUDA graphs wherever a rank has one card: a graph can't span a pipeline's."""
+    """Start the hooked engine, with CUDA graphs wherever a rank has one card: a graph can't span a pipeline's."""
     engine = HookedEngine(adapter, lens, detokenise, limits_for(adapter.model, site))
     if site.graphs and site.placement.gpu and site.placement.devices == site.ranks:
         engine.use_graphs(Graphs(adapter.device))

@@ -16,8 +16,12 @@ _PROBE_SECONDS = 120
 
 
 class Nodes:
+    """What the cluster's nodes hold.
+
+    Ray counts cards but not their memory: a node states that in a label, or is asked.
+    """
+
     def __init__(self) -> None:
-        """Ray counts cards but not their memory. A node states that in a label, or is asked."""
         self._card_memory: dict[str, int] = {}
         self.promised = _promised()
         """What an autoscaler would add on demand."""
@@ -29,13 +33,16 @@ class Nodes:
                 self._card_memory[name] = ray.get(call, timeout=_PROBE_SECONDS)
 
     def present(self) -> list[Node]:
-        return [self._node(each) for each in ray.nodes() if each["Alive"]]
+        """Return the nodes that are alive now."""
+        return [self._node(entry) for entry in ray.nodes() if entry["Alive"]]
 
     def possible(self) -> list[Node]:
+        """Return the present nodes, and those that an autoscaler would add."""
         return self.present() + self.promised
 
     def name_of(self, node: str) -> str:
-        return next((self._node(each).name for each in ray.nodes() if each["NodeID"] == node), node[:6])
+        """Return a node's name for messages, given Ray's id for it."""
+        return next((self._node(entry).name for entry in ray.nodes() if entry["NodeID"] == node), node[:6])
 
     def _node(self, entry: dict[str, Any]) -> Node:
         name, resources = entry["NodeID"], entry["Resources"]

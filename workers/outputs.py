@@ -12,7 +12,10 @@ Detokenise = Callable[[Sequence[int]], str]
 def ending(
     ids: Sequence[int], decoding: Decoding, detokenise: Detokenise
 ) -> tuple[str, Literal["stop", "length"]] | None:
-    """The text and the reason, if the last token ends it. The text has neither the stop token nor the stop string."""
+    """Return the text and why it ended, if its last token ends it.
+
+    The text has neither the stop token nor the stop string.
+    """
     if ids[-1] in decoding.stop_ids:
         return detokenise(ids[:-1]), "stop"
     if decoding.stop and may_complete(ids[-1], decoding.stop, detokenise):
@@ -26,33 +29,33 @@ def ending(
 
 @lru_cache(1 << 16)
 def may_complete(token: int, stops: tuple[str, ...], detokenise: Detokenise) -> bool:
-    """False only if no stop string can end in this token."""
+    """Say whether a stop string might end in this token. Only a no is certain."""
     # Alone, a token may lose its leading space, and part of a character shows as U+FFFD.
     piece = " " + detokenise([token])
     return "\ufffd" in piece or any(stop[-1:] in piece for stop in stops)
 
 
 class Outputs:
-    """The trials that have ended, until their units have, and the work done since the last report."""
+    """Holds ended trials until their whole unit has ended, and counts the work done since the last report."""
 
     def __init__(self) -> None:
         self.work = self.tokens = 0
         self._units: dict[str, dict[Key, Generation | str | None]] = {}
 
     def expect(self, unit: Unit) -> None:
+        """Note the trials that must end before this unit is finished."""
         self._units[unit.name] = dict.fromkeys(trial.key for trial in unit.trials)
 
-    def has(self, unit: str, key: Key) -> bool:
-        return self._units[unit][key] is not None
-
     def finish(self, unit: str, generation: Generation) -> None:
+        """Take a trial's output."""
         self._units[unit][generation.key] = generation
 
     def fail(self, unit: str, key: Key, error: str) -> None:
-        """The trial's whole item is then left out of the unit's output."""
+        """Note a trial's error. Its whole item is then left out of the unit's output."""
         self._units[unit][key] = f"{key.cell}: {error}"
 
     def progress(self) -> EngineProgress:
+        """Hand over the finished units and the counts, and start counting afresh."""
         progress = EngineProgress({}, self.work, self.tokens)
         self.work = self.tokens = 0
         for name in [name for name, outputs in self._units.items() if all(outputs.values())]:

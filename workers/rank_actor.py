@@ -31,7 +31,9 @@ _REPORT_SECONDS = 0.5
 
 
 class RankActor:
-    """The driver calls `fetch`, `join` and `load` once each, on every rank, and then `add` and `work`.
+    """One process of a replica, which holds the model and an engine.
+
+    The driver calls `fetch`, `join` and `load` once each, on every rank, and then `add` and `work`.
 
     Each later stage that can use the replica begins with `change`.
     """
@@ -45,6 +47,7 @@ class RankActor:
         return os.environ.get("CUDA_VISIBLE_DEVICES", "")
 
     def join(self, cards: list[str]) -> None:
+        """Take the replica's cards and cores, meet the other ranks, and check the links between their devices."""
         site = self._site
         if site.placement.gpu:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards)  # NCCL uses NVLink only between cards that it sees.
@@ -78,6 +81,7 @@ class RankActor:
         return ", ".join(filter(None, [f"{site.placement.devices} x {device}", site.placement.parallel, self._link]))
 
     def add(self, unit: Unit) -> ReplicaReport:
+        """Give the engine a unit, and report whether it has room for another."""
         self._engine.add(unit)
         return self._report(EngineProgress({}))
 
@@ -87,8 +91,8 @@ class RankActor:
         while True:
             step = self._engine.step()
             work, tokens = work + step.work, tokens + step.tokens
-            own = 0 if isinstance(self._setup, LensSetup) else zlib.crc32(repr(_choices(step)).encode())
-            early, lowest, highest = ranks.least(time.monotonic() < deadline, own, -own)
+            checksum = 0 if isinstance(self._setup, LensSetup) else zlib.crc32(repr(_choices(step)).encode())
+            early, lowest, highest = ranks.minimum(time.monotonic() < deadline, checksum, -checksum)
             if lowest != -highest:
                 raise RunError(f"the ranks of a replica chose different tokens. {LINK_ADVICE}")
             if step.finished or not early:
@@ -101,12 +105,11 @@ class RankActor:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         engine = self._engine
         warning, kernels = (engine.warning, engine.kernels) if isinstance(engine, HookedEngine) else (None, "")
-        return ReplicaReport(
-            EngineProgress({}) if self._site.rank else progress, engine.has_room, peak, warning, kernels
-        )
+        told = EngineProgress({}) if self._site.rank else progress  # The first rank speaks for all.
+        return ReplicaReport(told, engine.has_room, peak, warning, kernels)
 
     def _forget_peak_memory(self) -> None:
-        """Or a job would report an earlier one's. Of main memory, only Linux can forget it."""
+        """Reset the peak, or a job would report an earlier one's. Of main memory, only Linux can."""
         if self._site.placement.gpu:
             for card in range(torch.cuda.device_count()):
                 if torch.cuda.max_memory_allocated(card):  # CUDA refuses for a card that this rank has never used.
@@ -116,6 +119,7 @@ class RankActor:
                 Path("/proc/self/clear_refs").write_text("5")
 
     def close(self) -> None:
+        """End vLLM's processes, and delete the file in which the ranks met."""
         if isinstance(self._engine, VllmEngine):
             self._engine.close()
         if self._site.ranks > 1:

@@ -37,11 +37,12 @@ class ReplicaConfig:
 
     @property
     def ranks(self) -> int:
-        """vLLM starts processes of its own, and a pipeline is one process."""
+        """The number of actors in a replica. vLLM starts processes of its own, and a pipeline is one process."""
         return self.placement.devices if self.placement.parallel == "tensor" and self.setup.engine == "hooked" else 1
 
     @property
     def loading(self) -> "LoadSettings":
+        """The settings that a loaded replica can't change."""
         setup, layout = self.setup, replace(self.placement, device_bytes=0)
         if isinstance(setup, VllmSetup):
             room = setup.length
@@ -59,12 +60,12 @@ class LoadSettings:
     """vLLM's longest trial, or the bytes that a pipeline leaves for the lens."""
 
     def covers(self, other: "LoadSettings") -> bool:
-        """Whether a replica that was loaded in this way can stand in for one loaded in the other."""
+        """Say whether a replica that was loaded in this way can stand in for one loaded in the other."""
         return self.identity == other.identity and self.room >= other.room
 
 
 class Replica:
-    """It has at most one call in flight, which goes to all its ranks."""
+    """The driver's handle on one copy of a model. It has at most one call in flight, which goes to all its ranks."""
 
     def __init__(self, config: ReplicaConfig, avoided: Collection[str]) -> None:
         """Ask Ray for the room, on any node but the `avoided`."""
@@ -81,23 +82,24 @@ class Replica:
         self.called = 0.0
 
     def take_place(self, halvings: int) -> bool:
-        """Start the actors, if Ray has granted the room."""
+        """Start the actors if Ray has granted the room, and say whether it has."""
         table = ray.util.placement_group_table(self._group)
         if table["state"] != "CREATED":
             return False
-        self.node, plan = table["bundles_to_node_id"][0], self._config
+        self.node, config = table["bundles_to_node_id"][0], self._config
         # A worker's TMPDIR is not known here.
-        meeting_place, cores = f"/tmp/jsvc-ranks-{uuid.uuid4().hex}", plan.cores / plan.ranks
-        actor = _remote(plan.rank_class).options(
+        meeting_place, cores = f"/tmp/jsvc-ranks-{uuid.uuid4().hex}", config.cores / config.ranks
+        actor = _remote(config.rank_class).options(
             num_cpus=0,
-            num_gpus=self._cards // plan.ranks,
+            num_gpus=self._cards // config.ranks,
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, 0),
         )
-        sites = [Site(plan.placement, cores, rank, plan.ranks, meeting_place, halvings) for rank in range(plan.ranks)]
-        self._actors = [actor.remote(plan.setup, site) for site in sites]
+        sites = [Site(config.placement, cores, n, config.ranks, meeting_place, halvings) for n in range(config.ranks)]
+        self._actors = [actor.remote(config.setup, site) for site in sites]
         return True
 
     def send(self, call: Call, *arguments: Any) -> None:
+        """Call a method of `RankActor` on every rank, without waiting."""
         self.call, self.called = call, time.monotonic()
         self.awaited = [getattr(actor, call).remote(*arguments) for actor in self._actors]
         self._answers = dict.fromkeys(self.awaited)
@@ -112,7 +114,10 @@ class Replica:
         return answers
 
     def end(self) -> None:
-        """At once, whatever state it is in. Without this, it ends with its driver."""
+        """Kill the actors at once, whatever their state, and free the room.
+
+        Without this, a replica ends with its driver.
+        """
         for actor in self._actors:
             ray.kill(actor)
         ray.util.remove_placement_group(self._group)
@@ -120,7 +125,7 @@ class Replica:
 
 
 def close_replicas(replicas: Collection[Replica]) -> None:
-    """End them all. Those that are idle, or closing already, first get some time to clean up after themselves."""
+    """End these replicas. Those that are idle, or closing already, first get some time to clean up after themselves."""
     with suppress(ray.exceptions.RayError):
         try:
             for replica in replicas:
@@ -134,7 +139,7 @@ def close_replicas(replicas: Collection[Replica]) -> None:
 
 
 def room_is_wanted() -> bool:
-    """Whether any driver on the cluster is waiting for room for a replica."""
+    """Say whether any driver on the cluster is waiting for room for a replica."""
     return any(group["state"] == "PENDING" for group in ray.util.placement_group_table().values())
 
 

@@ -40,12 +40,12 @@ class OnACard(unittest.TestCase):
         for shape in SHAPES:
             with self.subTest(shape):
                 model, matrices = random_model(shape, torch.float32, NARROW or shape != "qwen3-4b")
-                trials = [each for each in trials_for(matrices, 3) if each.key.condition != "control"]
+                trials = [trial for trial in trials_for(matrices, 3) if trial.key.condition != "control"]
                 expected = [
                     plain_script.generate(model, matrices, t.prompt_ids, t.decoding.max_new_tokens, (), t.key.condition)
                     for t in trials
                 ]
-                found = [list(each.token_ids) for each in engine_of(model, matrices).generate(trials)]
+                found = [list(output.token_ids) for output in engine_of(model, matrices).generate(trials)]
                 self.assertNotEqual(expected[0::2], expected[1::2])
                 self.assertLessEqual(sum(ours != theirs for ours, theirs in zip(found, expected, strict=True)), 1)
 
@@ -60,11 +60,11 @@ class OnACard(unittest.TestCase):
     def check_graphs(self, shape):
         model, matrices = random_model(shape, torch.bfloat16, NARROW)
         engine, trials = engine_of(model, matrices), trials_for(matrices, 4)
-        recorded = engine.generate([replace(each, decoding=Decoding(1), record_edits=True) for each in trials[1:3]])
-        ablated, control = (sum(layer.sizes.sum() for layer in each.recordings.changes) for each in recorded)
+        recorded = engine.generate([replace(trial, decoding=Decoding(1), record_edits=True) for trial in trials[1:3]])
+        ablated, control = (sum(layer.sizes.sum() for layer in output.recordings.changes) for output in recorded)
         self.assertAlmostEqual(control / ablated, 1, delta=0.02)
         outputs = engine.generate(trials)
-        self.assertEqual([each.edit_share > 0 for each in outputs], [bool(each.edit) for each in trials])
+        self.assertEqual([output.edit_share > 0 for output in outputs], [bool(trial.edit) for trial in trials])
         if DEVICE == "cuda":
             self.assertIsNone(engine.warning)
             self.assertGreater(engine.graphs.replays, 0)

@@ -29,13 +29,14 @@ def source(folder, dtype="float32"):
 
 
 def setup_for(folder, dtype="float32", **lens):
-    vectors = {name: {layer: each.numpy() for layer, each in own.items()} for name, own in PROBES.items()}
+    vectors = {name: {layer: vector.numpy() for layer, vector in probe.items()} for name, probe in PROBES.items()}
     return GenerateSetup(source(folder, dtype), masked=MASKED, vectors=vectors, **lens)
 
 
 def engine_for(folder, dtype="float32", matrices=None, site=SITE, **lens):
     setup = setup_for(folder, dtype, **lens)
-    return start_engine(setup, {layer: each.numpy() for layer, each in (matrices or tiny.random_lens()).items()}, site)
+    arrays = {layer: matrix.numpy() for layer, matrix in (matrices or tiny.random_lens()).items()}
+    return start_engine(setup, arrays, site)
 
 
 def ablation(layers=(1, 2, 3), positions=EVERYWHERE, k=3, guard=4, protect=False):
@@ -57,9 +58,9 @@ def trial(ids, edit=None, name="arm", new=8, **decoding):
 def readings_of(output):
     """Top ids, ranks and projections, by layer and position."""
     return {
-        (each.layer, at): rest
-        for each in output.recordings.readings
-        for at, *rest in zip(*(column.tolist() for column in each[1:5]), strict=True)
+        (reading.layer, at): rest
+        for reading in output.recordings.readings
+        for at, *rest in zip(*(column.tolist() for column in reading[1:5]), strict=True)
     }
 
 

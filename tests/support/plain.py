@@ -59,16 +59,17 @@ class Plain:
     @torch.no_grad()
     def forward(self, ids, edit):
         if (ids, edit) not in self.runs:
-            for each in edit.evaluated() if edit else ():  # Every run that the hooks will ask for, before they are on.
-                for other in ((ids, None), (ids, getattr(each, "of", None))):
+            # Every run that the hooks will ask for, before they are on.
+            for single in edit.evaluated() if edit else ():
+                for other in ((ids, None), (ids, getattr(single, "of", None))):
                     self.forward(*other)
-                self.forward(getattr(each, "prompt", getattr(each, "donor", ids)), None)
+                self.forward(getattr(single, "prompt", getattr(single, "donor", ids)), None)
             run = self.runs[ids, edit] = Run()
             hook = partial(self.hook, ids, edit, run)
             hooks = [block.register_forward_hook(partial(hook, layer)) for layer, block in enumerate(self.blocks)]
             run.logits = self.model(torch.tensor([ids]), use_cache=False).logits[0, :, : self.vocabulary]
-            for each in hooks:
-                each.remove()
+            for hook in hooks:
+                hook.remove()
         return self.runs[ids, edit]
 
     def hook(self, ids, edit, run, layer, block, arguments, output):
@@ -99,7 +100,7 @@ class Plain:
         match edit.edit:
             case "ablate_top" | "ablate":
                 if edit.edit == "ablate":
-                    tokens, protected = [each for each in edit.tokens if each not in guard], edit.protected
+                    tokens, protected = [token for token in edit.tokens if token not in guard], edit.protected
                 else:
                     scores = self.lens_scores(layer, hidden)
                     scores[guard] = -torch.inf
@@ -126,7 +127,7 @@ class Plain:
                 return edit.strength * scale * along / along.norm()
             case "patch":
                 ours, theirs = (
-                    [n for span in each for n in range(*span)] for each in (edit.positions, edit.donor_positions)
+                    [n for span in spans for n in range(*span)] for spans in (edit.positions, edit.donor_positions)
                 )
                 return self.runs[edit.donor, None].states[layer][theirs[ours.index(position)]] - hidden
         if edit.match == "layer_mean":

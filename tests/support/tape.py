@@ -24,7 +24,7 @@ class Tape(TorchDispatchMode):
         if operation.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
             with self:
                 return operation.decompose(*args, **kwargs)
-        by_mask = operation in INDEXING and any(each is not None and each.dtype == torch.bool for each in args[1])
+        by_mask = operation in INDEXING and any(index is not None and index.dtype == torch.bool for index in args[1])
         if by_mask or (WAITING & {*operation.tags} and operation not in INDEXING):
             raise RuntimeError(f"{operation} waits for the device")
         if operation is torch.ops.aten.lift_fresh.default:

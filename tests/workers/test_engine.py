@@ -21,7 +21,7 @@ READING = replace(trial(prompt(5), new=0), readout=Readout((1, 4), EVERYWHERE, 3
 
 
 def arrays(seed):
-    return {layer: each.numpy() for layer, each in tiny.random_lens(seed).items()}
+    return {layer: matrix.numpy() for layer, matrix in tiny.random_lens(seed).items()}
 
 
 def loaded(setup, matrices):
@@ -39,7 +39,7 @@ def run(rank, trials):
 
 def texts(rank):
     *written, read = run(rank, [*TRIALS, READING])
-    return [(each.token_ids, each.edit_share) for each in written], readings_of(read)
+    return [(output.token_ids, output.edit_share) for output in written], readings_of(read)
 
 
 def test_another_lens_leaves_no_trace_of_the_last(model_folder, tmp_path):
@@ -49,9 +49,9 @@ def test_another_lens_leaves_no_trace_of_the_last(model_folder, tmp_path):
     expected = [texts(loaded(*stage)) for stage in stages]
     assert all(a != b for a, b in zip([texts(rank), *expected], expected, strict=False))
     shutil.rmtree(folder)  # So that nothing can be loaded again.
-    for stage, own in zip(stages, expected, strict=True):
+    for stage, of_stage in zip(stages, expected, strict=True):
         rank.change(*stage)
-        assert texts(rank) == own
+        assert texts(rank) == of_stage
 
 
 def test_a_batch_that_was_halved_for_one_stage_is_whole_in_the_next(model_folder):

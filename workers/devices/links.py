@@ -29,7 +29,7 @@ Copy = Callable[[Tensor, int, int], Tensor]
 
 
 def check_links(site: Site, engine: EngineName = "hooked") -> str:
-    """Raise if a copy is damaged. Otherwise describe the link. vLLM is left to `check_vllm_links`, once it runs."""
+    """Refuse a link that damages copies, or else describe it. vLLM is left to `check_vllm_links`, once it runs."""
     placement = site.placement
     if site.ranks > 1:
         check_copies(partial(_between_ranks, site), range(site.ranks))
@@ -41,6 +41,7 @@ def check_links(site: Site, engine: EngineName = "hooked") -> str:
 
 
 def check_copies(copy: Copy, devices: Iterable[int]) -> None:
+    """Raise if a copy between any two of these devices is damaged."""
     if faults := _faults(copy, devices):
         raise RunError(faults[0])
 
@@ -52,7 +53,10 @@ def check_vllm_links(engine: Any) -> None:
 
 
 def _faults(copy: Copy, devices: Iterable[int]) -> list[str]:
-    """It goes on after a fault, or the processes that saw none would wait for ever in the next collective."""
+    """Return a message for each damaged copy.
+
+    It goes on after a fault, or the processes that saw none would wait for ever in the next collective.
+    """
     generator, faults = torch.Generator().manual_seed(0), []
     for source, target in permutations(devices, 2):
         for size in _BYTES:
@@ -63,14 +67,15 @@ def _faults(copy: Copy, devices: Iterable[int]) -> list[str]:
 
 
 def between_cards(sent: Tensor, source: int, target: int) -> Tensor:
+    """Copy a tensor from one card to another by torch's peer copy, and return what arrived."""
     return sent.to(f"cuda:{source}").to(f"cuda:{target}").cpu()
 
 
 def _between_ranks(site: Site, sent: Tensor, source: int, _: int) -> Tensor:
-    """By the collective that the model uses. Every rank but the source adds zeros."""
-    own = (sent if site.rank == source else torch.zeros_like(sent)).to(site.device, copy=True)
-    distributed.all_reduce(own)
-    return own.cpu()
+    """Copy by the collective that the model uses: every rank but the source adds zeros."""
+    summed = (sent if site.rank == source else torch.zeros_like(sent)).to(site.device, copy=True)
+    distributed.all_reduce(summed)
+    return summed.cpu()
 
 
 @torch.inference_mode()
@@ -89,7 +94,10 @@ def _faults_of_vllm_worker(worker: Any) -> list[str]:
 
 
 def _speed(site: Site, send: Callable[[Tensor], object], cards: list[int]) -> str:
-    """NVLink gives an A6000 pair about twice what PCIe 4 can. `cards` are those that this process may touch."""
+    """Measure a link's speed, and put it in words.
+
+    NVLink gives an A6000 pair about twice what PCIe 4 can. `cards` are those that this process may touch.
+    """
     block = torch.zeros(_TIMED_BYTES, dtype=torch.uint8, device=site.device)
     for _ in range(2):  # The first copy sets the route up.
         began = time.perf_counter()

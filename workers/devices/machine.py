@@ -11,7 +11,7 @@ from ...schemas.runtime.hardware import Node
 
 
 def card_memory() -> int:
-    """Of the smallest card that this process sees."""
+    """Return the bytes of the smallest card that this process sees, or 0 if it sees none."""
     cards = range(torch.cuda.device_count())  # NVML counts them, and CUDA may still refuse to start.
     try:
         return min((torch.cuda.get_device_properties(card).total_memory for card in cards), default=0)
@@ -23,5 +23,6 @@ def card_memory() -> int:
 
 
 def this_machine() -> Node:
+    """Return this machine's cores, memory and cards."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return Node("", platform.node(), cores, psutil.virtual_memory().total, torch.cuda.device_count(), card_memory())

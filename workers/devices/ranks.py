@@ -16,7 +16,10 @@ ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK}
 
 
 def join(site: Site) -> None:
-    """They meet in a file, and listen on loopback alone: a TCP rendezvous would listen on every interface."""
+    """Join this replica's process group.
+
+    Ranks meet in a file, and listen on loopback alone: a TCP rendezvous would listen on every interface.
+    """
     os.environ.update(ON_LOOPBACK, LOCAL_RANK=str(site.rank))
     if site.placement.gpu:
         torch.cuda.set_device(site.rank)
@@ -34,19 +37,27 @@ def join(site: Site) -> None:
 
 
 def sharded() -> bool:
+    """Say whether this process is one of several ranks."""
     return distributed.is_initialized() and distributed.get_world_size() > 1
 
 
 def share() -> Share | None:
-    def exchange(own: Tensor) -> list[Tensor]:
-        distributed.all_gather(gathered := [torch.empty_like(own) for _ in range(distributed.get_world_size())], own)
+    """Return this rank's share of the work on the vocabulary, or None if it is the only rank."""
+
+    def exchange(local: Tensor) -> list[Tensor]:
+        distributed.all_gather(
+            gathered := [torch.empty_like(local) for _ in range(distributed.get_world_size())], local
+        )
         return gathered
 
     return Share(distributed.get_rank(), distributed.get_world_size(), exchange) if sharded() else None
 
 
-def least(*values: int) -> list[int]:
-    """Over all ranks. Whatever depends on a clock or on free memory goes through this, or the ranks would part."""
+def minimum(*values: int) -> list[int]:
+    """Return each value's minimum over all ranks.
+
+    Whatever depends on a clock or on free memory goes through this, or the ranks would take different steps.
+    """
     if not sharded():
         return list(values)
     agreed = torch.tensor(values)

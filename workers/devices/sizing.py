@@ -14,16 +14,18 @@ _LEAST_CACHE = 1 / 16
 
 
 def place(model: ModelSpec, engine: EngineName, footprint: Footprint, nodes: Sequence[Node]) -> Placement:
+    """Choose the fewest devices on which the model fits some node, or refuse it and say what it needs."""
     gpu = any(node.cards for node in nodes)
     most = max(node.cards for node in nodes) if gpu else 64
     layouts = [(None, 1)] if engine == "vllm" and not gpu else list(_layouts(model, footprint.heads, most, gpu))
     # Short of memory for a useful cache, more cards are better. A CPU takes the cache that it can get.
-    tries = [(each, 1.0) for each in layouts] + [(each, _LEAST_CACHE) for each in reversed(layouts)] if gpu else []
-    placements = [_estimate(footprint, *each, gpu, cache) for each, cache in tries or [(layouts[0], _LEAST_CACHE)]]
+    useful = [(layout, 1.0) for layout in layouts]
+    tries = useful + [(layout, _LEAST_CACHE) for layout in reversed(layouts)] if gpu else [(layouts[0], _LEAST_CACHE)]
+    placements = [_estimate(footprint, *layout, gpu, cache) for layout, cache in tries]
     for placement in placements:
         if any(fits(placement, node) for node in nodes):
             return placement
-    least = min(placements, key=lambda each: each.device_bytes)
+    least = min(placements, key=lambda placement: placement.device_bytes)
     if not gpu:
         raise InputError(
             f"it needs {gigabytes(least.devices * least.device_bytes)} of main memory, and the largest node has "
@@ -37,6 +39,7 @@ def place(model: ModelSpec, engine: EngineName, footprint: Footprint, nodes: Seq
 
 
 def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> Iterator[tuple[str | None, int]]:
+    """Yield each kind of parallelism and number of devices that the spec allows, the fewest devices first."""
     if (model.devices or 1 + (model.parallel != "auto")) > most:
         asked = f"devices: {model.devices}" if model.devices else f"parallel: {model.parallel}"
         raise InputError(f"{quote(asked)} needs more cards on one node than the {most} that there are. Drop it.")
@@ -45,7 +48,7 @@ def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> It
     for count in counts:
         if count == 1:
             yield None, 1
-        elif model.parallel != "pipeline" and heads and not any(each % count for each in heads):
+        elif model.parallel != "pipeline" and heads and not any(number % count for number in heads):
             yield "tensor", count
         elif model.parallel == "pipeline" or (model.parallel == "auto" and gpu):
             yield "pipeline", count
@@ -55,7 +58,7 @@ def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> It
     if not found and not heads:
         raise InputError("transformers can't shard this family. Use `parallel: pipeline`, or one device.")
     if not found:
-        dividing = [count for count in range(1, min(heads) + 1) if not any(each % count for each in heads)]
+        dividing = [count for count in range(1, min(heads) + 1) if not any(number % count for number in heads)]
         raise InputError(
             f"its {' and '.join(map(str, heads))} heads (of queries, and of keys) don't divide among {counts[-1]} "
             f"ranks. Set 'devices' to one of {quote(dividing)}, or use `parallel: pipeline`."
@@ -70,6 +73,7 @@ def _estimate(footprint: Footprint, parallel: str | None, count: int, gpu: bool,
 
 
 def fits(placement: Placement, node: Node) -> bool:
+    """Say whether a node can hold one replica of this placement."""
     if not node.cores:
         return False
     if placement.gpu:
@@ -78,7 +82,7 @@ def fits(placement: Placement, node: Node) -> bool:
 
 
 def cores_each(placement: Placement, nodes: Sequence[Node], most: int | None) -> float:
-    """The cores that one replica holds. `most` is the spec's `replicas`."""
+    """Return the cores that one replica holds. `most` is the spec's `replicas`."""
     counts = [node.cores for node in nodes if fits(placement, node)]
     if placement.gpu:
         shares = (node.cores / (node.cards // placement.devices) for node in nodes if fits(placement, node))
@@ -92,18 +96,16 @@ def cores_each(placement: Placement, nodes: Sequence[Node], most: int | None) ->
 
 
 def capacity(placement: Placement, cores: float, nodes: Sequence[Node]) -> int:
-    """How many replicas these nodes hold, when no other job runs."""
-    return sum(
-        min(
-            int(node.cores / cores + 1e-9),
-            node.cards // placement.devices
-            if placement.gpu
-            else node.memory // max(placement.devices * placement.device_bytes, 1),
-        )
-        for node in nodes
-        if fits(placement, node)
-    )
+    """Return how many replicas these nodes hold, when no other job runs."""
+    count = 0
+    for node in nodes:
+        if fits(placement, node):
+            by_memory = node.memory // max(placement.devices * placement.device_bytes, 1)
+            by_devices = node.cards // placement.devices if placement.gpu else by_memory
+            count += min(int(node.cores / cores + 1e-9), by_devices)
+    return count
 
 
 def gigabytes(count: float) -> str:
+    """Write a number of bytes for a message."""
     return f"{count / 1e9:.1f} GB"

@@ -15,15 +15,15 @@ from ...lens.lens import Lens
 from ...schemas.errors import RunError, first_line, quote
 from ...schemas.runtime.trials import EngineProgress, Generation, Trial, Unit
 from ..devices import ranks
-from ..devices.memory import BatchTooLarge, Limits, can_halve, return_freed_memory
+from ..devices.memory import BatchLimits, BatchTooLarge, can_halve, return_freed_memory
 from ..model.model_adapter import ModelAdapter
 from ..outputs import Detokenise, Outputs, ending
 from .cache.cache_budget import CacheBudget
+from .edit_preparer import EditPreparer
 from .forward.forward_pass import Row, stop_using_slots
 from .forward.kernels import choose_attention, describe_kernels
-from .load_check import adopt, trials_to_compare
-from .prefixes import Prefixes, start_after
-from .preparation import Preparation
+from .load_check import check_and_use_slots, trials_to_compare
+from .prefix_cache import PrefixCache, start_after
 from .scheduler import Scheduler
 from .step.decode_batch import DecodeBatch
 from .step.engine_step import EngineStep, Outcomes
@@ -35,15 +35,17 @@ _ARMS_OVERSHOOT = 4
 
 
 class HookedEngine:
-    def __init__(self, adapter: ModelAdapter, lens: Lens, detokenise: Detokenise, limits: Limits) -> None:
+    """The `Engine` that generates, scores and reads under edits, by a decode loop of its own."""
+
+    def __init__(self, adapter: ModelAdapter, lens: Lens, detokenise: Detokenise, limits: BatchLimits) -> None:
         self.limits = self._first_limits = limits
         self._adapter, self._detokenise = adapter, detokenise
         self.graphs: Graphs | None = None
-        self._entries = adopt(adapter)
-        self.warning = choose_attention(adapter, self._entries)
-        """What is slower than it should be, and why."""
-        self.kernels = describe_kernels(adapter)
-        """What was chosen, in words."""
+        self._entries = check_and_use_slots(adapter)
+        self._kernel, self.warning = choose_attention(self._entries)
+        """`warning` says what is slower than it should be, and why."""
+        self.kernels = describe_kernels(adapter, self._kernel)
+        """The kernels that were chosen, in words."""
         return_freed_memory()
         self._unfinished: dict[ActiveTrial, None] = {}
         self._outputs = Outputs()
@@ -54,8 +56,8 @@ class HookedEngine:
         if self._unfinished:
             raise ValueError("the lens can't change while trials are unfinished.")
         self._lens = lens
-        self._preparation = Preparation(self._adapter, lens, self._entries)
-        self._prefixes = Prefixes(self._adapter, lens, self._entries)
+        self._preparer = EditPreparer(self._adapter, lens, self._entries, self._kernel)
+        self._prefixes = PrefixCache(self._adapter, lens, self._entries, self._kernel)
         self._empty_caches()
 
     def close(self) -> None:
@@ -73,14 +75,9 @@ class HookedEngine:
         if self.graphs:
             self.graphs.forget()
 
-    @property
-    def postponed(self) -> int:
-        """How often a stream has had to give up its slots and read its tokens again."""
-        return self._scheduler.postponed
-
     def use_graphs(self, graphs: Graphs) -> None:
-        """If they give just what eager steps give, on a few trials of each kind."""
-        if not self._adapter.decode_kernel.can_be_captured:
+        """Turn CUDA graphs on, if they give just what eager steps give on a few trials of each kind."""
+        if not self._kernel.can_be_captured:
             return
         trials = trials_to_compare(self._adapter, self._lens)
         self.graphs, reason = graphs, "a captured step differs from an eager one"
@@ -92,10 +89,10 @@ class HookedEngine:
             same = False
         except BatchTooLarge:
             raise
-        except Exception as error:  # Likewise, whatever a capture or a replay may raise.
+        except Exception as error:  # A capture or a replay may raise anything.
             same, reason = False, first_line(error)[:200]
         graphs.paused = False
-        if not ranks.least(same)[0]:
+        if not ranks.minimum(same)[0]:
             self._go_without_graphs(reason)
         self._unfinished, self._outputs = {}, Outputs()
         self._empty_caches()
@@ -109,7 +106,7 @@ class HookedEngine:
         self._prefixes.note(unit.trials)
         usable = []
         for trial in unit.trials:
-            if reason := self._preparation.objection(trial.edit):
+            if reason := self._preparer.why_unusable(trial.edit):
                 self._outputs.finish(unit.name, Generation(trial.key, "hooked", (), "", "stop", 0.0, unusable=reason))
                 self._outputs.work += trial.work
             else:
@@ -146,34 +143,35 @@ class HookedEngine:
         return progress.finished[""]
 
     def _enqueue(self, trials: Sequence[tuple[str, Trial]]) -> None:
-        """Trials with one prompt wait, and enter, together."""
-        groups: dict[tuple[tuple[int, ...], bool], list[ActiveTrial]] = {}
+        """Queue trials. Those with one prompt wait, and enter, together."""
+        by_prompt: dict[tuple[tuple[int, ...], bool], list[ActiveTrial]] = {}
         for unit, trial in trials:
             cached = trial.decoding.max_new_tokens > 1 or len(trial.prompt_ids) > self.limits.step_tokens
             active = ActiveTrial(unit, trial, needs_of(trial, len(self._adapter.blocks), cached))
-            groups.setdefault((trial.prompt_ids, cached), []).append(active)
+            by_prompt.setdefault((trial.prompt_ids, cached), []).append(active)
             self._unfinished[active] = None
-        for (ids, cached), group in groups.items():
+        for (ids, cached), arms in by_prompt.items():
             # Without a cache a prompt can't be read in pieces, so it is the arms that are divided.
-            most = len(group) if cached else _ARMS_OVERSHOOT * self.limits.step_tokens // len(ids)
-            self._scheduler.waiting += [Stream(group[at : at + most], {}, ids, {}) for at in range(0, len(group), most)]
+            most = len(arms) if cached else _ARMS_OVERSHOOT * self.limits.step_tokens // len(ids)
+            self._scheduler.waiting += [Stream(arms[n : n + most], {}, [*ids], {}) for n in range(0, len(arms), most)]
 
     def _open(self, entering: Sequence[Stream]) -> None:
+        """Give entering streams their slots, and start them after their common prefix if it is cached."""
         if not entering:
             return
         self._batch = None
         prefixes = self._prefixes.find([stream.trials for stream in entering], self.limits.step_tokens)
         for waited, prefix in zip(entering, prefixes, strict=True):
             edits = (active.trial.edit for active in waited.trials)
-            stream = waited.opened(
-                self._caches, waited.given or self._preparation.given(edits, self.limits.step_tokens)
-            )
+            kept = waited.prompt_states or self._preparer.read_prompts(edits, self.limits.step_tokens)
+            stream = waited.opened(self._caches, kept)
             self._scheduler.running.append(stream)
             if prefix:
                 self._outputs.work += max(prefix.length - stream.known, 0) * len(stream.trials)
                 start_after(prefix, stream)
 
     def _plan(self) -> EngineStep:
+        """Plan a prefill step if any stream has tokens to catch up on, and otherwise a decode step."""
         streams = self._scheduler.running
         if self.graphs and self._moves != self._caches.moves:
             self.graphs.forget()
@@ -185,9 +183,10 @@ class HookedEngine:
                 unread = stream.known - stream.position if stream.rereading else stream.unread
                 counts[stream] = min(unread, max(room // runs, 1)) if stream.cached else unread
                 room -= counts[stream] * runs
-        return EngineStep(self._adapter, self._lens, counts or dict.fromkeys(streams, 1), self.graphs)
+        return EngineStep(self._adapter, self._lens, counts or dict.fromkeys(streams, 1), self._kernel, self.graphs)
 
     def _advance(self) -> None:
+        """Run one step, by the last one's plan if that still holds, and move every stream on."""
         scheduler, batch, self._batch = self._scheduler, self._batch, None
         if not (batch and batch.has_pages()):
             scheduler.release_ended()
@@ -220,13 +219,14 @@ class HookedEngine:
     def _record(
         self, stream: Stream, rows: list[Row], outcomes: Outcomes, drawn: dict[ActiveTrial, int]
     ) -> list[Stream]:
+        """Give a stream's trials what the step made, and return the streams that take its place."""
         count, rereading = len(rows[0].ids), stream.rereading
         stream.position += count
         if rereading:
             return [stream]
         unfinished, unread, outputs = [], stream.unread, self._outputs
         outputs.work += count * len(stream.trials)
-        for active, run in stream.own_runs:
+        for active, run in stream.trial_runs:
             token, _, share_sum, edits_applied = outcomes[rows[run]]
             active.share_sum += share_sum
             active.edits_applied += edits_applied
@@ -255,6 +255,7 @@ class HookedEngine:
         return stream.continue_with(unfinished, self._caches, grow)
 
     def _finish(self, active: ActiveTrial, stream: Stream, text: str, reason: Literal["stop", "length"]) -> None:
+        """Hand in a trial's output, once the device's count shows that every edit was applied."""
         key, edit, read = active.trial.key, active.trial.edit, stream.position
         due = sum(map(len, edit.steps(stream.tokens, 0, read).values())) if edit else 0
         if active.edits_applied != due:
@@ -276,14 +277,14 @@ class HookedEngine:
         del self._unfinished[active]
 
     def _start_again_with_half(self) -> None:
-        """A failed step leaves the cache half written, so all trials start from their prompts."""
+        """Halve the limits. A failed step leaves the cache half written, so all trials start from their prompts."""
         limits, running = self.limits, [a for stream in self._scheduler.running for a in stream.trials]
         if limits.trials == limits.step_tokens == 1:
             self._fail(next(iter(self._unfinished)), "it does not fit in memory even alone. Lower max_new_tokens.")
             self.limits = self._first_limits  # The other items may well fit.
         else:
             trials = min(limits.trials, len(running) or len(self._unfinished))
-            self.limits = Limits(*(max(each // 2, 1) for each in (trials, limits.cache_bytes, limits.step_tokens)))
+            self.limits = BatchLimits(*(max(n // 2, 1) for n in (trials, limits.cache_bytes, limits.step_tokens)))
         unfinished, self._unfinished = self._unfinished, {}
         self._outputs.work -= sum(active.read for active in unfinished)
         self._outputs.tokens -= sum(len(active.token_ids) for active in unfinished)

@@ -10,7 +10,7 @@ from ...schemas.edits.matched_random import MatchedRandom
 from ...schemas.errors import InputError, first_line, quote
 from ...schemas.runtime.trials import Decoding, Key, Trial
 from ..model.model_adapter import ModelAdapter, unsupported
-from .cache.slot_cache import Entries, LayerRange, SlotCache
+from .cache.slot_cache import CacheEntries, LayerRange, SlotCache
 from .forward.forward_pass import ForwardPass, Row, use_slots
 
 # Tokens that two rows read in each pass: a ragged prefill, its continuation, and decode steps.
@@ -20,11 +20,11 @@ _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 1e-1}
 
 
 @torch.inference_mode()
-def adopt(adapter: ModelAdapter) -> Entries:
+def check_and_use_slots(adapter: ModelAdapter) -> CacheEntries:
     """Switch a plain model to the slot cache, prove that it gives the same logits, and return what a slot holds."""
     generator = torch.Generator().manual_seed(0)
     texts = [torch.randint(adapter.head.vocabulary, (sum(n),), generator=generator) for n in zip(*_STEPS, strict=True)]
-    entries: Entries = {}
+    entries: CacheEntries = {}
     try:
         plain = [adapter.model(ids[None].to(adapter.device), use_cache=False).logits[0] for ids in texts]
         expected = torch.cat(plain)[:, : adapter.head.vocabulary].float()
@@ -43,7 +43,7 @@ def adopt(adapter: ModelAdapter) -> Entries:
 
 
 def trials_to_compare(adapter: ModelAdapter, lens: Lens) -> list[Trial]:
-    """Clean, ablated and control trials that end at different steps, for the check of captured steps."""
+    """Return clean, ablated and control trials that end at different steps, for the check of captured steps."""
     arms: list[Edit | None] = [None]
     if layers := sorted(range(len(adapter.blocks)) if lens.matrices is None else lens.matrices)[-2:]:
         arms += [ablation := AblateTop(tuple(layers), ((0, 99),), k=2, guard=2), MatchedRandom(ablation, "applied", 0)]
@@ -54,10 +54,10 @@ def trials_to_compare(adapter: ModelAdapter, lens: Lens) -> list[Trial]:
     ]
 
 
-def _logits(adapter: ModelAdapter, texts: list[list[int]], entries: Entries) -> Tensor:
-    """As an edited run computes them: the upper blocks in a pass that branches off the lower blocks'."""
+def _logits(adapter: ModelAdapter, texts: list[list[int]], entries: CacheEntries) -> Tensor:
+    """Return the texts' logits as an edited run computes them: the upper blocks branch off the lower blocks' pass."""
     last = len(adapter.blocks) - 1
-    caches = [SlotCache(blocks, entries) for blocks in (LayerRange(-1, last // 2), LayerRange(last // 2, last))]
+    caches = [SlotCache(layers, entries) for layers in (LayerRange(-1, last // 2), LayerRange(last // 2, last))]
     for cache in caches:
         cache.resize(len(texts), max(map(len, texts)))
     slots = [[cache.take() for cache in caches] for _ in texts]

@@ -1,7 +1,7 @@
 """Decides which trials run. They enter by the length that they are likely to reach, not by the one that they may.
 
-When the cache fills all the same, the streams that entered last are postponed. They keep their tokens and results, and
-read those tokens again when there is room.
+When the cache fills all the same, the streams that entered last are preempted. They keep their tokens and results, and
+read those tokens again when there is room, as in vLLM's preemption by recomputation.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from ..devices.memory import Limits
+from ..devices.memory import BatchLimits
 from .cache.cache_budget import USABLE, CacheBudget
 from .cache.slot_cache import LayerRange
 from .streams import ActiveTrial, Stream
@@ -21,31 +21,32 @@ _SMALLEST_INTAKE = 1 / 16
 
 
 class Scheduler:
+    """Moves streams between the queue and the batch, within the limits on trials and cache memory."""
+
     def __init__(self, caches: CacheBudget) -> None:
         self.caches = caches
         self.waiting: deque[Stream] = deque()
-        """They hold no slots."""
+        """Streams that hold no slots."""
         self.running: list[Stream] = []
-        """In the order in which they entered."""
+        """The batch, in the order in which its streams entered."""
         self.ended: list[Stream] = []
-        """They keep their slots for now, and idle in them, so that the step's plan still holds."""
-        self.postponed = 0
-        """How many streams have been."""
+        """Finished streams that keep their slots for now, and idle in them, so that the step's plan still holds."""
         self._replies: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         self._to_end = 0  # Trials that must end before it is worth trying to admit more.
 
     def note_end(self, active: ActiveTrial) -> None:
+        """Learn from the length of a reply that has ended."""
         self._replies[active.reply_kind].append(len(active.token_ids))
         self._to_end -= 1
 
-    def has_room(self, limits: Limits) -> bool:
-        """Whether all waiting trials fit the batch, so that more might too."""
+    def has_room(self, limits: BatchLimits) -> bool:
+        """Say whether all waiting trials fit the batch, so that more might too."""
         streams = [*self.running, *self.waiting]
         if _count(streams) > limits.trials:
             return False
         return self._bytes(self._forecast(streams, self._expected_replies())) <= USABLE * limits.cache_bytes
 
-    def admit(self, limits: Limits) -> list[Stream]:
+    def admit(self, limits: BatchLimits) -> list[Stream]:
         """Take from the queue what fits, and make room for it. The caller opens these streams."""
         if not self.waiting or (self._to_end > 0 and self.running):
             return []
@@ -58,12 +59,12 @@ class Scheduler:
             stream = self.waiting[0]
             if unread >= limits.step_tokens and not any(a.trial.decoding.max_new_tokens for a in stream.trials):
                 break  # They write nothing, so beyond a full step they would only take memory.
-            own = self._forecast([stream], replies)
+            more = self._forecast([stream], replies)
             fits = trials + len(stream.trials) <= limits.trials
-            if (fits and size + self._bytes(own) <= USABLE * limits.cache_bytes) or trials + len(stream.trials) == 1:
+            if (fits and size + self._bytes(more) <= USABLE * limits.cache_bytes) or trials + len(stream.trials) == 1:
                 entering.append(self.waiting.popleft())
-                runs += own
-                trials, size, unread = trials + len(stream.trials), size + self._bytes(own), unread + stream.unread
+                runs += more
+                trials, size, unread = trials + len(stream.trials), size + self._bytes(more), unread + stream.unread
             elif trials:
                 self._to_end = smallest
                 break
@@ -75,17 +76,17 @@ class Scheduler:
             return []
         if entering:
             self.release_ended()
-            self.caches.make_room(_by_blocks(runs), limits.cache_bytes, regardless=True)
+            self.caches.make_room(_by_layers(runs), limits.cache_bytes, regardless=True)
         # Neighbours attend together, so those of like length need the least padding.
         return sorted(entering, key=lambda stream: len(stream.tokens))
 
-    def make_room(self, limits: Limits) -> None:
-        """For all tokens that the running streams have. A single trial gets it whatever the limit."""
+    def make_room(self, limits: BatchLimits) -> None:
+        """Find pages for all tokens of the running streams, or preempt some.
+
+        A single trial gets them whatever the limit.
+        """
         while True:
-            demand: dict[LayerRange, list[int]] = defaultdict(list)
-            for stream in self.running:
-                for slot in stream.runs.values():
-                    demand[slot.cache.blocks].append(len(stream.tokens))
+            demand = _by_layers((slot.cache.layers, len(s.tokens)) for s in self.running for slot in s.runs.values())
             if self.caches.make_room(demand, limits.cache_bytes):
                 return
             holders = [stream for stream in self.running if stream.cached]
@@ -93,49 +94,50 @@ class Scheduler:
                 self.caches.make_room(demand, limits.cache_bytes, regardless=True)
                 return
             self.running.remove(holders[-1])
-            self.postpone(holders[-1].closed())
+            self.preempt(holders[-1].closed())
 
     def replace(self, successors: Mapping[Stream, list[Stream]]) -> None:
-        """Each of these running streams gives way to those that continue it. One that got no slots must wait."""
+        """Put in each running stream's place those that continue it. One that got no slots must wait."""
         if successors:
-            following = [each for stream in self.running for each in successors.get(stream, (stream,))]
+            following = [heir for stream in self.running for heir in successors.get(stream, (stream,))]
             self.running = [stream for stream in following if stream.runs]
             for stream in following:
                 if not stream.runs:
-                    self.postpone(stream)
+                    self.preempt(stream)
 
     @property
     def has_few_ended(self) -> bool:
+        """Whether so few ended streams idle in the batch that its plan is still worth keeping."""
         return len(self.ended) <= _SMALLEST_INTAKE * len(self.running)
 
     def release_ended(self) -> None:
+        """Free the slots of the streams that have ended."""
         while self.ended:
             self.ended.pop().closed()
 
-    def postpone(self, stream: Stream) -> None:
-        """It holds no slots, and is the next to enter."""
+    def preempt(self, stream: Stream) -> None:
+        """Put a stream that holds no slots at the front of the queue."""
         self.waiting.appendleft(stream)
-        self.postponed += 1
         self._to_end = max(self._to_end, 1)
 
     def _expected_replies(self) -> dict[Hashable, int]:
-        """By kind, the mean length. A reply that is still being written is taken to be half way."""
-        lengths = defaultdict(list, {kind: list(own) for kind, own in self._replies.items()})
+        """Return the mean length of each kind of reply. One that is still being written is taken to be half way."""
+        lengths = defaultdict(list, {kind: list(seen) for kind, seen in self._replies.items()})
         for stream in self.running:
             for active in stream.trials:
                 if active.token_ids:
                     lengths[active.reply_kind].append(2 * len(active.token_ids))
-        return {kind: -(-sum(own) // len(own)) for kind, own in lengths.items()}
+        return {kind: -(-sum(seen) // len(seen)) for kind, seen in lengths.items()}
 
     def _forecast(self, streams: Iterable[Stream], replies: dict[Hashable, int]) -> list[tuple[LayerRange, int]]:
-        """Each run's length, if every trial parts from every other."""
+        """Return each run's layers and likely length, if every trial parts from every other."""
         runs = []
         for stream in streams:
             for active in stream.trials:
                 trial = active.trial
                 likely = len(trial.prompt_ids) + replies.get(active.reply_kind, _FIRST_GUESS)
                 length = min(max(likely, len(stream.tokens)), trial.work)
-                runs += [(blocks, length) for blocks in active.needs.values()]
+                runs += [(layers, length) for layers in active.needs.values()]
         return runs
 
     def _bytes(self, runs: Iterable[tuple[LayerRange, int]]) -> int:
@@ -146,8 +148,8 @@ def _count(streams: Sequence[Stream]) -> int:
     return sum(len(stream.trials) for stream in streams)
 
 
-def _by_blocks(runs: Iterable[tuple[LayerRange, int]]) -> dict[LayerRange, list[int]]:
+def _by_layers(runs: Iterable[tuple[LayerRange, int]]) -> dict[LayerRange, list[int]]:
     lengths = defaultdict(list)
-    for blocks, length in runs:
-        lengths[blocks].append(length)
+    for layers, length in runs:
+        lengths[layers].append(length)
     return lengths

@@ -1,4 +1,4 @@
-"""Who shares what in a batch.
+"""Streams, which say what the trials of a batch share.
 
 A stream is one sequence of tokens, with the trials that have produced it so far. It holds one run for the clean model
 and one for each edit that those trials need, so an item's arms share all their work until their tokens part. Then the
@@ -8,7 +8,7 @@ stream forks, and the branch copies the slots that it needs.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -23,14 +23,16 @@ from .edited_run import EditedRun
 RunLayers = dict[Edit | None, LayerRange]
 """The runs over a stream's tokens (None is the clean model), and the blocks that each must compute."""
 
-Given = Mapping[Edit, Mapping[int, Tensor]]
-"""What edits take from clean passes over whole prompts, by layer."""
+PromptStates = Mapping[Edit, Mapping[int, Tensor]]
+"""What edits keep from clean passes over whole prompts, by layer: see `Edit.keep`."""
 
 Grow = Callable[[Mapping[LayerRange, int], int], bool]
-"""It makes room for this many more runs of this length, if it can."""
+"""Makes room for this many more runs of this length, and says whether it could."""
+_Caches = Mapping[LayerRange, SlotCache]
 
 
 def needs_of(trial: Trial, depth: int, cached: bool) -> RunLayers:
+    """Return the runs that a trial needs, and the layers of each. `depth` is the model's number of blocks."""
     edit, readout, top = trial.edit, trial.readout, depth - 1
     last = top
     if readout and not trial.decoding.max_new_tokens and not trial.candidates:
@@ -40,15 +42,15 @@ def needs_of(trial: Trial, depth: int, cached: bool) -> RunLayers:
         return {None: LayerRange(-1, top if guarded else last, cached)}
     # Up to its first layer an edited run is the clean one. Above that, the clean run serves guards and clamps.
     needs: RunLayers = {edit: LayerRange(edit.layers[0], last, cached)}
-    for followed in filter(None, (each.followed for each in edit.evaluated())):
+    for followed in filter(None, (single.followed for single in edit.evaluated())):
         needs[followed] = LayerRange(followed.layers[0], followed.layers[-1], cached)
-    branches = [blocks.after for blocks in needs.values()]
+    branches = [layers.after for layers in needs.values()]
     return {None: LayerRange(-1, top if guarded else max([*branches, *edit.clean_layers]), cached), **needs}
 
 
 @dataclass(eq=False)
 class ActiveTrial:
-    """A trial inside the engine."""
+    """A trial inside the engine, with its results so far."""
 
     unit: str
     trial: Trial
@@ -63,130 +65,125 @@ class ActiveTrial:
 
     @cached_property
     def reply_kind(self) -> Hashable:
-        """Trials of one kind are expected to write replies of like length."""
+        """What trials have in common that are expected to write replies of like length."""
         return self.trial.key.format, self.trial.decoding.max_new_tokens
 
     @property
     def next_input(self) -> int:
+        """The token that it reads next: the one just chosen, or the one that is forced in its place."""
         return (self.trial.forced or self.token_ids)[len(self.token_ids) - 1]
-
-    @property
-    def length(self) -> int:
-        """Of the cache that it may need at most."""
-        return self.trial.work if self.needs[None].cached else 0
 
 
 def merge_needs(trials: Iterable[ActiveTrial]) -> RunLayers:
+    """Return the runs that serve all these trials, each with the most layers that any of them needs."""
     merged: RunLayers = {}
     for active in trials:
-        for edit, blocks in active.needs.items():
-            merged[edit] = max(blocks, merged.get(edit, blocks))
+        for edit, layers in active.needs.items():
+            merged[edit] = max(layers, merged.get(edit, layers))
     return merged
-
-
-def slots_needed(trials: Iterable[ActiveTrial]) -> Counter[LayerRange]:
-    """In the worst case, where every trial has parted from every other."""
-    return Counter(blocks for active in trials for blocks in active.needs.values())
 
 
 @dataclass(eq=False)
 class Stream:
-    """Its trials and runs never change. When they would, new streams take its place."""
+    """One sequence of tokens, with the trials that share it and a slot for each of their runs.
+
+    Its trials and runs never change. When they would, new streams take its place.
+    """
 
     trials: list[ActiveTrial]
     runs: dict[Edit | None, Slot]
     """The clean run comes first. A stream that waits has none."""
-    tokens: Sequence[int]
+    tokens: list[int]
     """The prompt, and what has been chosen since."""
-    given: Given
+    prompt_states: PromptStates
     position: int = 0
     """How many of them have been read."""
     known: int = 0
-    """How many had been read when it was postponed. Reading those again only refills its slots."""
+    """How many had been read when it was preempted. Reading those again only refills its slots."""
 
     def __post_init__(self) -> None:
-        self.tokens = self.written = list(self.tokens)
-        """`tokens`, to add to."""
+        self.tokens = list(self.tokens)  # It is added to, so no two streams may share it.
 
-    @classmethod
-    def open(cls, trials: list[ActiveTrial], caches: Mapping[LayerRange, SlotCache], given: Given) -> Stream:
-        return cls(trials, {}, trials[0].trial.prompt_ids, given).opened(caches, given)
-
-    def opened(self, caches: Mapping[LayerRange, SlotCache], given: Given) -> Stream:
-        runs = {edit: caches[blocks].take() for edit, blocks in merge_needs(self.trials).items()}
-        return replace(self, runs=runs, given=given)
+    def opened(self, caches: _Caches, prompt_states: PromptStates) -> Stream:
+        """Return this waiting stream with a fresh slot for each run."""
+        runs = {edit: caches[layers].take() for edit, layers in merge_needs(self.trials).items()}
+        return replace(self, runs=runs, prompt_states=prompt_states)
 
     def closed(self) -> Stream:
-        """Free its slots. What is returned will read all tokens again."""
+        """Free its slots, and return a waiting stream that will read all its tokens again."""
         for slot in self.runs.values():
             slot.cache.release(slot)
         return replace(self, runs={}, position=0, known=max(self.position, self.known))
 
     def halves(self) -> list[Stream]:
-        """Of the trials of a stream that waits."""
+        """Divide a waiting stream's trials between two streams."""
         middle = len(self.trials) // 2
         return [replace(self, trials=half) for half in (self.trials[:middle], self.trials[middle:])]
 
     @cached_property
     def edited(self) -> list[tuple[EditedRun, Slot]]:
+        """Its runs other than the clean one, each with its slot."""
         return [(EditedRun(edit), slot) for edit, slot in self.runs.items() if edit]
 
     @cached_property
-    def own_runs(self) -> list[tuple[ActiveTrial, int]]:
-        """Each trial, with the place of its own run among `runs`."""
+    def trial_runs(self) -> list[tuple[ActiveTrial, int]]:
+        """Each trial, with the index in `runs` of the run that makes its edit."""
         places = {edit: place for place, edit in enumerate(self.runs)}
         return [(active, places[active.trial.edit]) for active in self.trials]
 
     @cached_property
     def recorded(self) -> bool:
+        """Whether any of its trials records more than its tokens."""
         return any(active.trial.recorded for active in self.trials)
 
     @cached_property
     def notable_tokens(self) -> frozenset[int]:
-        """Those that end a trial, or start or stop an edit."""
+        """The tokens that end one of its trials, or start or stop an edit."""
         switching = (part.switching_tokens for run, _ in self.edited for part in run.parts)
         return frozenset().union(*switching, *(active.trial.decoding.stop_ids for active in self.trials))
 
     @cached_property
     def _first_limit(self) -> int:
         """The position of the token with which a trial first reaches its limit, or 0 if every token needs care."""
-        plain = not self.given and not any(active.trial.forced for active in self.trials)
+        plain = not self.prompt_states and not any(active.trial.forced for active in self.trials)
         return min(active.trial.work for active in self.trials) - 1 if plain else 0
 
     def next_event(self) -> int:
-        """Before this position, only what its trials choose can make a token more than just the next one."""
-        return min([self._first_limit, *(part.steady.stop for run, _ in self.edited for part in run.parts)])
+        """Return the first position at which a trial may reach its limit or an edit switch, whatever is chosen."""
+        return min([self._first_limit, *(part.valid_for.stop for run, _ in self.edited for part in run.parts)])
 
     @property
     def cached(self) -> bool:
+        """Whether its runs keep keys and values. If not, it reads all its tokens in one pass."""
         return self.trials[0].needs[None].cached
 
     @property
     def unread(self) -> int:
+        """The number of its tokens that have not been read."""
         return len(self.tokens) - self.position
 
     @property
     def rereading(self) -> bool:
+        """Whether it is refilling its slots after being preempted."""
         return self.position < self.known
 
     @property
     def in_prompt(self) -> bool:
+        """Whether some of its prompt is still unread."""
         return self.position < len(self.trials[0].trial.prompt_ids)
 
-    def continue_with(
-        self, unfinished: Iterable[ActiveTrial], caches: Mapping[LayerRange, SlotCache], grow: Grow | None = None
-    ) -> list[Stream]:
-        """One stream for each token that the unfinished trials have just chosen: most often just this one.
+    def continue_with(self, going_on: Iterable[ActiveTrial], caches: _Caches, grow: Grow | None = None) -> list[Stream]:
+        """Return a stream for each token that the unfinished trials have just chosen: most often just this one.
 
         A branch for which the caches have no room, and can't `grow`, gets no runs, and must wait.
         """
         by_token: dict[int, list[ActiveTrial]] = {}
-        for active in unfinished:
+        for active in going_on:
             by_token.setdefault(active.next_input, []).append(active)
         spare, streams = None, []
         for token, trials in by_token.items():
             if len(trials) == len(self.trials):
-                self.written.append(token)
+                self.tokens.append(token)
                 return [self]
             spare = dict(self.runs) if spare is None else spare
             streams.append(self._branch(trials, token, spare, caches, grow))
@@ -195,23 +192,19 @@ class Stream:
         return streams
 
     def _branch(
-        self,
-        trials: list[ActiveTrial],
-        token: int,
-        spare: dict[Edit | None, Slot],
-        caches: Mapping[LayerRange, SlotCache],
-        grow: Grow | None,
+        self, trials: list[ActiveTrial], token: int, spare: dict[Edit | None, Slot], caches: _Caches, grow: Grow | None
     ) -> Stream:
-        """It takes what slots it can from `spare`, and copies the rest."""
+        """Return the stream of the trials that chose this token.
+
+        It takes what slots it can from `spare`, and copies the rest.
+        """
         needs, tokens = merge_needs(trials), [*self.tokens, token]
-        copied = {edit: own for edit, own in needs.items() if edit not in spare or spare[edit].cache.blocks != own}
-        given = {each: self.given[each] for edit in needs if edit for each in edit.evaluated() if each in self.given}
+        copied = {edit: span for edit, span in needs.items() if edit not in spare or spare[edit].cache.layers != span}
+        singles = (single for edit in needs if edit for single in edit.evaluated())
+        kept = {single: self.prompt_states[single] for single in singles if single in self.prompt_states}
         counts = Counter(copied.values())
-        fits = all(caches[own].has_room(count, self.position) for own, count in counts.items())
+        fits = all(caches[span].has_room(count, self.position) for span, count in counts.items())
         if not fits and not (grow and grow(counts, self.position)):
-            return Stream(trials, {}, tokens, given, known=self.position)
-        runs = {
-            edit: caches[own].take(self.runs[edit]) if edit in copied else spare.pop(edit)
-            for edit, own in needs.items()
-        }
-        return Stream(trials, runs, tokens, given, self.position)
+            return Stream(trials, {}, tokens, kept, known=self.position)
+        runs = {run: caches[needs[run]].take(self.runs[run]) if run in copied else spare.pop(run) for run in needs}
+        return Stream(trials, runs, tokens, kept, self.position)

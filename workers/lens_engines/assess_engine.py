@@ -24,14 +24,16 @@ from .stepwise_engine import Steps, StepwiseEngine, TrialFailed, finite
 
 
 class AssessEngine(StepwiseEngine[AssessSetup]):
+    """The `Engine` that answers an assessment's questions and takes its measures."""
+
     def _run(self, trials: Sequence[Any]) -> Steps[dict[str, Any]]:
-        """By item. A unit holds questions alone, or measures alone."""
+        """Return the outputs by item. A unit holds questions alone, or measures alone."""
         if isinstance(trials[0], Question):
             return (yield from self._rank(trials))
         outputs = {}
         for trial in trials:
             outputs[trial.item] = yield from getattr(self, f"_{trial.kind}")(trial)
-            finite(torch.tensor([each.value for each in outputs[trial.item]]), trial.item, "a value")
+            finite(torch.tensor([measured.value for measured in outputs[trial.item]]), trial.item, "a value")
         return outputs
 
     def _matrix(self, lens: str, layer: int) -> Tensor:
@@ -41,18 +43,17 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         return torch.eye(self._adapter.head.weight.shape[1], device=device)
 
     def _directing(self, lens: str, layer: int) -> Tensor:
-        """What takes a row of the unembedding to its direction."""
+        """Return the matrix that takes a row of the unembedding to its lens direction."""
         matrix, (fold_gain, _) = self._matrix(lens, layer), self._setup.lenses[lens]
         return self._adapter.head.gain[:, None] * matrix if fold_gain else matrix
 
     def _logits(self, states: Tensor, matrix: Tensor, items: Sequence[str]) -> Tensor:
-        """`items` are those to blame, by row."""
+        """Read states through a lens's matrix. `items` says which item to blame for each row."""
         moved = states.to(matrix) @ matrix.T
         # A squared norm that overflows would be normalised to zeros, and every word would tie for rank 1.
         if not (sound := moved.square().sum(1).isfinite() & moved.any(1)).all():
-            raise TrialFailed(
-                items[int(sound.int().argmin())], "a lens takes its state to zero, or beyond float32. Check the lens."
-            )
+            item = items[int(sound.int().argmin())]
+            raise TrialFailed(item, "a lens takes its state to zero, or beyond float32. Check the lens.")
         return self._adapter.head.logits(moved).float()
 
     @cached_property
@@ -62,7 +63,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         return mask
 
     def _rank(self, questions: Sequence[Question]) -> Steps[dict[str, Any]]:
-        """Each question's greedy token, and its ranks by lens, word and layer."""
+        """Return each question's greedy token, and its ranks by lens, word and layer."""
         setup, device, read = self._setup, self._adapter.device, []
         for question in questions:
             read.append(read_question(self._adapter, question, setup.layers))
@@ -76,13 +77,13 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         }
         for lens in setup.lenses:
             ranks = []
-            for layer, own in zip(setup.layers, states, strict=True):
-                logits = self._logits(own, self._matrix(lens, layer), list(outputs)) + self._mask
+            for layer, at_layer in zip(setup.layers, states, strict=True):
+                logits = self._logits(at_layer, self._matrix(lens, layer), list(outputs)) + self._mask
                 above = (row > row[ids].amax(1, keepdim=True) for row, ids in zip(logits, spellings, strict=True))
-                ranks.append(1 + torch.cat([each.sum(1, dtype=torch.int32) for each in above]))
+                ranks.append(1 + torch.cat([higher.sum(1, dtype=torch.int32) for higher in above]))
                 yield None
-            for question, own in zip(questions, torch.stack(ranks, 1).split(sizes), strict=True):
-                outputs[question.item]["ranks"][lens] = own.tolist()
+            for question, by_word in zip(questions, torch.stack(ranks, 1).split(sizes), strict=True):
+                outputs[question.item]["ranks"][lens] = by_word.tolist()
         return outputs
 
     @cached_property
@@ -91,7 +92,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         return []
 
     def _read_text(self, layer: int, item: str) -> Steps[list[Tensor]]:
-        """Each passage's states at this layer, where -1 is the last block."""
+        """Return each passage's states at this layer, where -1 is the last block."""
         adapter, setup = self._adapter, self._setup
         layers = [*setup.layers, len(adapter.blocks) - 1]
         for ids in setup.passages[len(self._text) :]:
@@ -134,11 +135,11 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             alike += flat @ flat.T
             yield None
         for layer, row in zip(layers, alike.tolist(), strict=True):
-            values += [Value("cka", str(other), layer, each, tokens) for other, each in zip(layers, row, strict=True)]
+            values += [Value("cka", str(other), layer, cka, tokens) for other, cka in zip(layers, row, strict=True)]
         return values
 
     def _damage(self, trial: Measure) -> Steps[list[Value]]:
-        """Deleting random words' directions, as the edit `ablate` does: jointly, and at every position."""
+        """Measure the harm of deleting random words' directions, as `ablate` does: jointly, and at every position."""
         adapter, setup, head = self._adapter, self._setup, self._adapter.head
         passages = yield from self._read_text(-1, trial.item)
         _, centre = setup.lenses[trial.lens]
@@ -150,22 +151,19 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
                 for layer, basis in bases.items():
                     hooks.enter_context(adapter.blocks[layer].register_forward_hook(partial(_delete, basis[index])))
                 edited = states_of(adapter, ids[:-1], [len(adapter.blocks) - 1])[0, setup.skip_first :]
-            before, after = (adapter.logits(each.to(adapter.device)).log_softmax(1) for each in (clean, edited))
+            before, after = (adapter.logits(states.to(adapter.device)).log_softmax(1) for states in (clean, edited))
             divergences.append(functional.kl_div(after, before, reduction="none", log_target=True).sum(1))
             changed.append(before.argmax(1) != after.argmax(1))
             yield None
-        count = sum(map(len, changed))
-        return [
-            Value("damage_kl", "", -1, _mean(divergences), count),
-            Value("damage_top1", "", -1, _mean(changed), count),
-        ]
+        values = {"damage_kl": _mean(divergences), "damage_top1": _mean(changed)}
+        return [Value(name, "", -1, value, sum(map(len, changed))) for name, value in values.items()]
 
     @cached_property
     def _random_dictionary(self) -> Dictionary:
         head, generator = self._adapter.head, torch.Generator().manual_seed(self._setup.seed)
         rows = torch.empty_like(head.weight[: head.vocabulary])
-        for part in rows.split(8192):
-            part.copy_(torch.randn(part.shape, generator=generator))
+        for chunk in rows.split(8192):
+            chunk.copy_(torch.randn(chunk.shape, generator=generator))
         return Dictionary(rows)
 
     @cached_property
@@ -191,7 +189,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             "variance_explained_random": control[:, -1],
             "variance_excess": functional.pad(explained - control, (1, 0)).gather(1, terms[:, None]),
         }
-        return [Value(name, "", layer, _mean([each]), count) for name, each in values.items()]
+        return [Value(name, "", layer, _mean([by_state]), count) for name, by_state in values.items()]
 
 
 def _delete(basis: Tensor, block: Any, arguments: Any, output: Any) -> Any:

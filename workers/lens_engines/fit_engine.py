@@ -25,18 +25,19 @@ from .stepwise_engine import Steps, StepwiseEngine, TrialFailed, finite
 
 
 class FitEngine(StepwiseEngine[FitSetup]):
+    """The `Engine` that turns passages into sums of Jacobians, by layer and cluster."""
+
     def __init__(self, adapter: ModelAdapter, setup: FitSetup, routers: Mapping[int, Any], site: Site) -> None:
         super().__init__(adapter, setup, routers, site)
-        self._rules = (
-            RelevanceRules(adapter.blocks, adapter.config.model_type).applied if setup.relevance else nullcontext
-        )
+        family = adapter.config.model_type
+        self._rules = RelevanceRules(adapter.blocks, family).applied if setup.relevance else nullcontext
         weight, limits = adapter.head.weight, limits_for(adapter.model, site)
         plain = weight.is_cpu and weight.dtype == torch.float32 and site.ranks == 1
         self._kernels = _OneDnnBackward if plain and torch.backends.mkldnn.is_available() else nullcontext
         self._positions = limits.step_tokens
-        """In one backward pass."""
+        """The most positions in one backward pass."""
         self._room = limits.cache_bytes * site.placement.devices // (SAVED_PER_DIMENSION * weight[0].nbytes)
-        """For positions times blocks."""
+        """The most positions times blocks whose activations fit in memory."""
 
     def _run(self, trials: Sequence[Passage]) -> Steps[dict[int, Sums]]:
         layers, width = trials[0].layers, self._adapter.head.weight.shape[1]
@@ -46,13 +47,13 @@ class FitEngine(StepwiseEngine[FitSetup]):
         squares = torch.zeros(len(layers), dtype=torch.float64)
         for passage in trials:
             shares = self._shares(passage)
-            own = shares.double().sum(2).round()
-            squares += (yield from self._add(jacobians, passage, shares)) / own.sum(1)
-            weights += own
+            counts = shares.double().sum(2).round()
+            squares += (yield from self._add(jacobians, passage, shares)) / counts.sum(1)
+            weights += counts
         return dict(zip(layers, map(Sums, jacobians.numpy(), weights.tolist(), squares.tolist()), strict=True))
 
     def _shares(self, passage: Passage) -> Tensor:
-        """Of each valid position in each sum, by layer."""
+        """Return each valid position's weight in each cluster's sum, by layer."""
         skip, layers = self._setup.skip_first, passage.layers
         if not self._matrices:
             valid = len(passage.token_ids) - 1 - skip
@@ -62,7 +63,10 @@ class FitEngine(StepwiseEngine[FitSetup]):
         return functional.one_hot(torch.stack(list(map(route, routers, states))), len(routers[0])).mT.float()
 
     def _add(self, jacobians: Tensor, passage: Passage, shares: Tensor) -> Steps[Tensor]:
-        """One step a backward pass. Returns the squared norm of all that it added, by layer."""
+        """Add a passage to `jacobians`, one backward pass a step.
+
+        Return the squared norm of all that it added, by layer.
+        """
         width, valid, done = jacobians.shape[-1], shares.shape[2], 0
         squares = torch.zeros(len(shares), dtype=torch.float64)
         model, by_layer = partial(self._outputs, passage), dict(zip(passage.layers, shares, strict=True))
@@ -84,7 +88,10 @@ class FitEngine(StepwiseEngine[FitSetup]):
         return squares
 
     def _outputs(self, passage: Passage, copies: int, layers: Sequence[int]) -> dict[int, Tensor]:
-        """The skipped positions go ahead into a cache, so that no backward pass spends anything on them."""
+        """Return these layers' outputs, for copies of a passage.
+
+        The skipped positions go ahead into a cache, so that no backward pass spends anything on them.
+        """
         adapter, skip, cache = self._adapter, self._setup.skip_first, None
         ids = torch.tensor(passage.token_ids[:-1], device=adapter.device).expand(copies, -1)
         # A recurrent layer writes its cache in place, which a graph does not survive.
@@ -95,7 +102,10 @@ class FitEngine(StepwiseEngine[FitSetup]):
 
 
 class _OneDnnBackward(TorchFunctionMode):
-    """Nearly all of a fit is the backward pass of linear layers, and on some CPUs oneDNN's is much the faster."""
+    """Sends the backward pass of linear layers to oneDNN.
+
+    That pass is nearly all of a fit, and on some CPUs oneDNN's is much the faster.
+    """
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is functional.linear and not kwargs and args[0].requires_grad:

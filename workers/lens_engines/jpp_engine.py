@@ -13,8 +13,10 @@ from .stepwise_engine import Steps, StepwiseEngine, finite
 
 
 class JppEngine(StepwiseEngine[ExpertSetup]):
+    """The `Engine` for the stages of a J++ fit that sum no Jacobians."""
+
     def _run(self, trials: Sequence[Clustering | Question | Mixing]) -> Steps[dict[str, Any]]:
-        """By item."""
+        """Return the outputs by item."""
         adapter, outputs = self._adapter, dict[str, Any]()
         for trial in trials:
             match trial:
@@ -31,17 +33,20 @@ class JppEngine(StepwiseEngine[ExpertSetup]):
         return outputs
 
     def _cluster(self, trial: Clustering) -> Steps[dict[int, Any]]:
-        """A router for each layer. The passages are read again for each group of layers whose states fit in memory."""
+        """Fit a router for each layer.
+
+        The passages are read again for each group of layers whose states fit in memory.
+        """
         adapter, layers, routers = self._adapter, self._setup.layers, {}
         size = max(GROUP_BYTES // (trial.work * adapter.head.weight[0].nbytes), 1)
         for group in (layers[at : at + size] for at in range(0, len(layers), size)):
-            parts = []
+            passages = []
             for ids in trial.passages:
                 states = states_of(adapter, ids[:-1], group)[:, trial.skip_first :]
-                parts.append(finite(states, trial.item, "a state").cpu())
+                passages.append(finite(states, trial.item, "a state").cpu())
                 yield len(ids) * len(group) // len(layers)
             for index, layer in enumerate(group):
-                states = torch.cat([part[index] for part in parts])
+                states = torch.cat([passage[index] for passage in passages])
                 routers[layer] = fit_router(states, trial.count, trial.dimensions, trial.seed, adapter.device).numpy()
                 yield None
         return routers

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 def block_outputs(
     adapter: ModelAdapter, ids: Int[Tensor, "copies positions"], layers: Collection[int], cache: Any = None
 ) -> dict[int, Float[Tensor, "copies positions d"]]:
-    """With gradients on, a graph joins them. The weights are frozen, so it starts at the first."""
+    """Run the model, and return these blocks' outputs.
+
+    With gradients on, a graph joins them. The weights are frozen, so it starts at the first.
+    """
     outputs = {}
 
     def keep(layer: int, block: Any, arguments: Any, output: Any) -> None:
@@ -38,19 +41,20 @@ def block_outputs(
 
 @torch.no_grad()
 def cache_after(adapter: ModelAdapter, ids: Int[Tensor, "copies positions"]) -> Any:
+    """Return a transformers cache that has read these tokens."""
     cache = DynamicCache(config=adapter.config)
     block_outputs(adapter, ids, (), cache)
     return cache
 
 
 def _cache_argument(adapter: ModelAdapter) -> str:
-    """transformers 5.24 renamed it."""
+    """Return the name of the model's argument for a cache, which transformers 5.24 changed."""
     return "cache" if "cache" in inspect.signature(adapter.text.forward).parameters else "past_key_values"
 
 
 @torch.no_grad()
 def states_of(adapter: ModelAdapter, ids: Sequence[int], layers: Sequence[int]) -> Float[Tensor, "layers positions d"]:
-    """Of one prompt, on the head's device."""
+    """Return one prompt's states at these layers, on the head's device."""
     outputs = block_outputs(adapter, torch.tensor([ids], device=adapter.device), set(layers))
     return torch.stack([outputs[layer][0].to(adapter.device) for layer in layers])
 
@@ -58,9 +62,8 @@ def states_of(adapter: ModelAdapter, ids: Sequence[int], layers: Sequence[int]) 
 def read_question(
     adapter: ModelAdapter, question: Question, layers: Sequence[int]
 ) -> tuple[int, Float[Tensor, "layers d"]]:
-    """The model's greedy next token, and the states at the question's position."""
-    states = finite(
-        states_of(adapter, question.token_ids, [*layers, len(adapter.blocks) - 1]), question.item, "a state"
-    )
+    """Return the model's greedy next token, and the states at the question's position."""
+    states = states_of(adapter, question.token_ids, [*layers, len(adapter.blocks) - 1])
+    finite(states, question.item, "a state")
     logits = finite(adapter.head.logits(states[-1, -1:]), question.item, "a logit")
     return int(logits.argmax()), states[:-1, question.position].float().clone()

@@ -17,27 +17,30 @@ from ..model.model_adapter import ModelAdapter
 SetupOfKind = TypeVar("SetupOfKind", bound=LensSetup)
 Output = TypeVar("Output")
 Steps = Generator[int | None, None, Output]
-"""It yields at each pause: the work done since the last, if it keeps count."""
+"""A generator that yields at each pause: the work done since the last, or None if it keeps no count."""
 
 
 class TrialFailed(Exception):
-    """Its arguments are the item to set aside, and what went wrong."""
+    """A trial can't be done. Its arguments are the item to set aside, and what went wrong."""
 
 
 def finite(values: Tensor, item: str, what: str) -> Tensor:
+    """Return the values, or fail the item if any is not finite."""
     if not values.isfinite().all():
         raise TrialFailed(item, f"{what} is not finite. Check the model's weights.")
     return values
 
 
 class StepwiseEngine(ABC, Generic[SetupOfKind]):
+    """The base of an `Engine` whose work is a generator, `_run`, that yields wherever it can pause."""
+
     def __init__(self, adapter: ModelAdapter, setup: SetupOfKind, matrices: Mapping[int, Any], site: Site) -> None:
         self._adapter, self._setup, self._matrices, self._site = adapter, setup, matrices, site
         self._units: deque[Generator[EngineProgress, None, None]] = deque()
 
     @abstractmethod
     def _run(self, trials: Sequence[Any]) -> Steps[Any]:
-        """The output of these trials."""
+        """Return the output of these trials."""
 
     def add(self, unit: Unit) -> None:
         self._units.append(self._attempt(unit))
@@ -53,7 +56,10 @@ class StepwiseEngine(ABC, Generic[SetupOfKind]):
         return progress
 
     def _attempt(self, unit: Unit) -> Generator[EngineProgress, None, None]:
-        """After a failure it starts again without that trial, which spares every other unit a copy of its sums."""
+        """Run a unit.
+
+        After a failure it starts again without that trial, which spares every other unit a copy of its sums.
+        """
         errors: dict[str, str] = {}
         output, left = None, unit.work
         while output is None and (trials := unit.without(errors).trials):

@@ -1,7 +1,7 @@
 """The one adapter between our decode loop and the model families of transformers.
 
 It finds the blocks, the final norm and the head, and prepares what a block takes besides the hidden state. It goes by
-what a model has, not by its name, so a new family often just works; `check.py` decides.
+what a model has, not by its name, so a new family often just works; `hooked/load_check.py` decides.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from ...lens.cpu.products import plain_linear
 from ...lens.lm_head import LMHead
 from ...schemas.errors import InputError, quote
 from ..devices import ranks
-from ..hooked.forward.attention import Prefill, Segment
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -25,6 +24,7 @@ _LAYER_TYPES = {"full_attention", "sliding_attention", "linear_attention"}
 
 
 def unsupported(model: Any, reason: str) -> InputError:
+    """Return the error that refuses this model's family."""
     return InputError(
         f"the model family {quote(model.config.model_type)} is not supported: {reason}. "
         "Llama, Qwen3, Qwen3.5, Gemma 2, 3 and 4, and GPT-2 are."
@@ -32,6 +32,8 @@ def unsupported(model: Any, reason: str) -> InputError:
 
 
 class ModelAdapter:
+    """A model's blocks, embedding and head, under the same names for every family."""
+
     def __init__(self, model: Any, vocabulary: int) -> None:
         self.model = model
         self.text = model.get_decoder()  # Deeper, in a multimodal wrapper.
@@ -58,8 +60,6 @@ class ModelAdapter:
             raise unsupported(model, f"its rotary embedding, {rope}, would change with the longest row of a batch")
         self._rotary_by_type = bool(self._rotary and "layer_type" in inspect.signature(self._rotary.forward).parameters)
         self.shares_keys = "shared_kv_states" in inspect.signature(self.blocks[0].forward).parameters
-        self.decode_kernel: type[Segment] = Prefill
-        """The plainest, until `kernels.py` has chosen."""
         self.takes_padding = True
         """Whether prompts of different lengths may attend in one call."""
 
@@ -70,17 +70,18 @@ class ModelAdapter:
         raise unsupported(self.model, f"its decoder has no module named {' or '.join(names)}")
 
     def logits(self, hidden: Float[Tensor, "rows d"]) -> Float[Tensor, "rows vocabulary"]:
-        """The model's own, with its soft cap, in float32."""
+        """Return the model's own logits for last-layer states, with its soft cap, in float32."""
         logits, cap = self.head.logits(hidden).float(), getattr(self.config, "final_logit_softcapping", None)
         # Gemma 3's multimodal wrapper ignores the cap in its text configuration.
         return cap * torch.tanh(logits / cap) if cap and self.model.config.model_type != "gemma3" else logits
 
     def embed(self, ids: Int[Tensor, " tokens"], positions: Int[Tensor, " tokens"]) -> Float[Tensor, "tokens d"]:
+        """Return the first block's input for these tokens."""
         hidden = self.text.get_input_embeddings()(ids)
         return hidden + self.text.wpe(positions) if hasattr(self.text, "wpe") else hidden
 
     def block_arguments(self, ids: Int[Tensor, " tokens"], positions: Int[Tensor, " tokens"]) -> list[dict[str, Any]]:
-        """For each block, its keyword arguments for these tokens as a batch of one."""
+        """Return each block's keyword arguments for these tokens, as a batch of one."""
         arguments: list[dict[str, Any]] = [{} for _ in self.blocks]
         if self._rotary:
             like = self.head.weight[:1]
@@ -101,7 +102,7 @@ class ModelAdapter:
 
 
 def _gather_embeddings(text: nn.Module, sharded_head: Tensor, head: Tensor) -> None:
-    """Give each rank the whole of them, in place of its share of the head. Tied ones cost nothing.
+    """Give each rank the whole embeddings, in place of its share of the head. Tied ones cost nothing.
 
     A sharded lookup keeps a mask on the host between its two halves, so a capture that failed there would spoil it.
     """
@@ -112,5 +113,5 @@ def _gather_embeddings(text: nn.Module, sharded_head: Tensor, head: Tensor) -> N
 
 
 def hidden_of(output: Tensor | tuple[Tensor, ...]) -> Tensor:
-    """Some blocks return the hidden state, and others a tuple that starts with it."""
+    """Return the hidden state in a block's output, which is either that or a tuple that starts with it."""
     return output[0] if isinstance(output, tuple) else output

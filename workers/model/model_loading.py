@@ -1,4 +1,4 @@
-"""A model's weights onto a replica's devices: whole, sharded by transformers, or split by accelerate's device map."""
+"""Loads a model's weights onto a replica's devices: whole, sharded by transformers, or split by accelerate."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from ...schemas.runtime.weight_files import missing_weights, weight_files
 
 
 def fetch(source: ModelSource) -> ModelSource:
-    """The same model on this node, which may have all, some or none of the driver's folder."""
+    """Download what this node lacks of the driver's model folder, and return the source with this node's folder."""
     folder = Path(source.folder)
     if not (missing := missing_weights(folder)):
         return source
@@ -47,7 +47,7 @@ def _download(source: ModelSource, patterns: list[str]) -> Path:
 
 
 def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
-    """The plain model, frozen, with eager attention: the default kernel can drop Gemma 2's soft cap.
+    """Load the plain model, frozen, with eager attention: the default kernel can drop Gemma 2's soft cap.
 
     `reserved` is the bytes that a pipeline leaves free on its first card, for the lens.
     """
@@ -90,7 +90,7 @@ def _layout(source: ModelSource, site: Site, reserved: int) -> dict[str, Any]:
 
 
 def _hook_as_on_cards(model: Any, stages: int) -> None:
-    """accelerate wraps the modules only of a model on several devices. A pipeline on a CPU is to rehearse that too."""
+    """Make a pipeline on a CPU rehearse accelerate's wrappers, which it gives only to a model on several devices."""
     from accelerate import dispatch_model
 
     on_cpu = dict.fromkeys(device_map(model, stages), "cpu")
@@ -98,15 +98,18 @@ def _hook_as_on_cards(model: Any, stages: int) -> None:
 
 
 def device_map(model: Any, cards: int, reserved: int = 0) -> dict[str, int]:
-    """Runs of whole blocks, so that the cards hold about equal bytes. All else is on the first card, with the edits."""
+    """Assign consecutive blocks to cards, so that all hold about equal bytes.
+
+    All else is on the first card, with the edits.
+    """
     decoder = model.get_decoder()
     blocks = decoder.layers if hasattr(decoder, "layers") else decoder.h
     path = next(name for name, module in model.named_modules() if module is blocks)
     placed: dict[str, int] = {}
     parent, prefix = model, ""
     for step in path.split("."):
-        own = (*parent.named_children(), *parent.named_parameters(recurse=False), *parent.named_buffers(recurse=False))
-        placed |= {prefix + name: 0 for name, _ in own if name != step}
+        leaves = *parent.named_parameters(recurse=False), *parent.named_buffers(recurse=False)
+        placed |= {prefix + name: 0 for name, _ in (*parent.named_children(), *leaves) if name != step}
         parent, prefix = getattr(parent, step), f"{prefix}{step}."
     total = _bytes(model) + reserved
     filled = total - _bytes(blocks)

@@ -15,8 +15,6 @@ from ..devices.links import check_vllm_links
 from ..outputs import Detokenise, Outputs, ending
 from .vllm_settings import engine_arguments, engine_environment
 
-__all__ = ["VllmEngine", "engine_arguments"]
-
 
 @dataclass
 class _Request:
@@ -26,6 +24,8 @@ class _Request:
 
 
 class VllmEngine:
+    """The `Engine` that hands clean generation to vLLM."""
+
     def __init__(self, setup: VllmSetup, placement: Placement, detokenise: Detokenise) -> None:
         os.environ.update(engine_environment(placement, os.environ))
         self._detokenise, self._vocabulary = detokenise, setup.model.vocabulary
@@ -107,7 +107,7 @@ class VllmEngine:
         return False
 
     def close(self) -> None:
-        """Ray does not know of the processes that vLLM starts for a pair."""
+        """Shut vLLM down: Ray does not know of the processes that it starts for a pair of cards."""
         self._engine.engine_core.shutdown()
 
 

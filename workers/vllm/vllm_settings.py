@@ -28,13 +28,15 @@ _WORKING_BYTES = 3 << 30  # On each card, for CUDA's context, graphs and a step'
 
 
 class CardFacts(NamedTuple):
+    """What vLLM's arguments depend on in a card."""
+
     memory: int
     needs_triton_attention: bool
     """vLLM would choose FlashInfer's attention for this card, and FlashInfer can't run here."""
 
 
 def engine_environment(placement: Placement, given: Mapping[str, str]) -> dict[str, str]:
-    """The `given` variables with ours. The user's own win, except where they would open vLLM to the network."""
+    """Return the `given` variables with ours. The user's own win, except where they would open vLLM to the network."""
     defaults = _WITHOUT_FLASHINFER if placement.gpu else _WITHOUT_CARDS
     # vLLM has two sums of its own that reach into the other card, whatever NCCL is told.
     if peer_copies_are_off(given):
@@ -43,7 +45,7 @@ def engine_environment(placement: Placement, given: Mapping[str, str]) -> dict[s
 
 
 def engine_arguments(setup: VllmSetup, placement: Placement, card: CardFacts | None = None) -> dict[str, Any]:
-    """For `vllm.EngineArgs`. `card` is by default the smallest that this process sees."""
+    """Return the arguments for `vllm.EngineArgs`. `card` is by default the smallest that this process sees."""
     arguments = {
         "model": setup.model.folder,
         "dtype": setup.model.dtype,
@@ -80,7 +82,7 @@ def _smallest_card() -> CardFacts | None:
 
 
 def _sequences_that_fit(source: ModelSource, card_memory: int, cards: int) -> int:
-    """How many sequences' recurrent states the cards hold besides the weights.
+    """Return how many sequences' recurrent states the cards hold besides the weights.
 
     vLLM refuses a model with recurrent layers if it is to run more sequences than its cache has blocks. A state of
     Qwen3.5 takes three blocks, so this estimate may be three times too high before that happens.
@@ -96,7 +98,7 @@ def _sequences_that_fit(source: ModelSource, card_memory: int, cards: int) -> in
 
 
 def recurrent_state_bytes(config: Any) -> int:
-    """Of one sequence in all gated delta layers, in float32. Zero for a model that has none."""
+    """Return one sequence's bytes in all gated delta layers, in float32: zero for a model that has none."""
     if not hasattr(config, "linear_num_value_heads"):
         return 0
     keys = config.linear_num_key_heads * config.linear_key_head_dim

@@ -9,7 +9,7 @@ from jsvc.workers.devices.links import between_cards, check_copies, check_links
 def test_sound_copies_are_tried_in_both_directions_and_at_several_sizes():
     tried = set()
     check_copies(lambda sent, *route: tried.add((*route, sent.nbytes)) or sent.clone(), range(2))
-    assert len(tried) == 6 and {each[:2] for each in tried} == {(0, 1), (1, 0)}
+    assert len(tried) == 6 and {copy[:2] for copy in tried} == {(0, 1), (1, 0)}
 
 
 @pytest.mark.parametrize("damage", [torch.zeros_like, lambda sent: torch.cat([sent[:-1], sent[-1:] ^ 1])])

@@ -48,8 +48,8 @@ def on_ranks(request):
                     capture(compute)  # Unlike a graph's, the tape's collectives wait for the other rank.
                     raise RuntimeError("no memory for a graph")
 
-                own = refuse if self._site.rank == fails_on else capture
-                self._engine.use_graphs(Graphs(torch.device("cpu"), lambda: own))
+                of_rank = refuse if self._site.rank == fails_on else capture
+                self._engine.use_graphs(Graphs(torch.device("cpu"), lambda: of_rank))
 
             def graphs(self):
                 return self._engine.graphs and self._engine.graphs.replays, self._engine.warning
@@ -63,7 +63,9 @@ def on_ranks(request):
                 while True:
                     step = self._engine.step()
                     if step.finished:
-                        sharded = any(hasattr(each, "full_tensor") for each in self._engine._adapter.model.parameters())
+                        sharded = any(
+                            hasattr(weight, "full_tensor") for weight in self._engine._adapter.model.parameters()
+                        )
                         return sharded, step.finished[unit.name]
 
         site = Site(Placement("tensor", 2, gpu, 0), ranks=2, meeting_place=f"/tmp/jsvc-ranks-{uuid.uuid4().hex}")
@@ -74,7 +76,7 @@ def on_ranks(request):
 
         def run(setup, trials, graphs=None):
             lens = tiny.random_lens() if isinstance(setup, GenerateSetup) else {}
-            matrices = {layer: each.numpy() for layer, each in lens.items()}
+            matrices = {layer: matrix.numpy() for layer, matrix in lens.items()}
             calls = [rank.run.remote(setup, matrices, Unit("unit", tuple(trials)), graphs) for rank in ranks]
             sharded, outputs = zip(*ray.get(calls, timeout=300), strict=True)
             assert all(sharded)
@@ -91,8 +93,10 @@ def test_two_ranks_give_the_single_replicas_tokens(family, on_ranks, model_folde
     trials.append(trial(prompt(5), ablation(), "sampled", sampling=Sampling(1.0, 0.9, None, 7)))
     expected = engine_for(model_folder(family)).generate(trials)
     for outputs in on_ranks(GenerateSetup(source(model_folder(family))), trials):
-        assert [each.token_ids for each in outputs] == [each.token_ids for each in expected]
-        assert [each.edit_share for each in outputs] == pytest.approx([each.edit_share for each in expected], rel=1e-3)
+        assert [output.token_ids for output in outputs] == [output.token_ids for output in expected]
+        assert [output.edit_share for output in outputs] == pytest.approx(
+            [output.edit_share for output in expected], rel=1e-3
+        )
 
 
 @pytest.mark.parametrize(("family", "fails_on"), [("qwen3.5", None), ("gemma3-wrapped-tied", None), ("llama", 1)])
@@ -102,8 +106,8 @@ def test_two_ranks_replay_their_steps_or_go_without_graphs_together(family, fail
     trials = [trial(prompt(length), control(ablation()), new=4 + length) for length in (2, 9)]
     expected = engine_for(model_folder(family)).generate(trials)
     outputs, states = on_ranks(GenerateSetup(source(model_folder(family))), trials, {"fails_on": fails_on})
-    for own, (replays, warning) in zip(outputs, states, strict=True):
-        assert [each.token_ids for each in own] == [each.token_ids for each in expected]
+    for of_rank, (replays, warning) in zip(outputs, states, strict=True):
+        assert [output.token_ids for output in of_rank] == [output.token_ids for output in expected]
         if fails_on:
             assert "CUDA graphs are off" in warning and not replays
         else:

@@ -55,6 +55,6 @@ def test_a_generous_limit_asks_for_one_long_run_and_not_for_more_cards():
     checkpoint = SimpleNamespace(read_config=lambda: config, dtype="bfloat16", width=2560, depth=36)
     close, generous = (generation_footprint(checkpoint, length, 10, True, usual=1200) for length in (1200, 32_000))
     assert generous.cache == close.cache == 16 * 1200 * 147_456 and generous.least_cache == 32_000 * 147_456
-    placements = [place(ModelSpec(id="a/b"), "hooked", each, PAIRS) for each in (close, generous)]
-    assert [each.devices for each in placements] == [1, 1]
+    placements = [place(ModelSpec(id="a/b"), "hooked", footprint, PAIRS) for footprint in (close, generous)]
+    assert [placement.devices for placement in placements] == [1, 1]
     assert placements[1].device_bytes - placements[0].device_bytes == generous.least_cache - close.cache

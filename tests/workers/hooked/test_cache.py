@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsvc.workers.hooked.cache.slot_cache import Entry, LayerRange, SlotCache
-from jsvc.workers.hooked.forward.paged_attention import BagDecode, Decode
+from jsvc.workers.hooked.cache.slot_cache import CacheEntry, LayerRange, SlotCache
+from jsvc.workers.hooked.forward.paged_attention import BagDecode, PagedDecode
 from jsvc.workers.hooked.forward.segments import Prefill
 from jsvc.workers.hooked.forward.uploads import StagedUploads, Uploads
 
@@ -16,19 +16,19 @@ ACTIONS = st.tuples(st.sampled_from(["take", "copy", "release", "read", "decode"
 
 def plain_attention(queries, keys, values, window, softcap):
     """For one row, whose queries are those of its last positions."""
-    keys, values = (each.repeat_interleave(GROUP, 0) for each in (keys, values))
+    keys, values = (shared.repeat_interleave(GROUP, 0) for shared in (keys, values))
     scores = queries @ keys.mT * 0.5
     scores = scores if softcap is None else softcap * (scores / softcap).tanh()
     distance = torch.arange(keys.shape[1])[-queries.shape[1] :, None] - torch.arange(keys.shape[1])
     return scores.masked_fill((distance < 0) | (distance >= (window or 999)), -torch.inf).softmax(2) @ values
 
 
-@pytest.mark.parametrize("kernel", [Decode, BagDecode, Prefill])
+@pytest.mark.parametrize("kernel", [PagedDecode, BagDecode, Prefill])
 @given(
     st.lists(ACTIONS, min_size=8, max_size=25), st.sampled_from([None, 6]), st.sampled_from([None, 2.0]), st.booleans()
 )
 def test_attention_over_pages_equals_plain_attention(kernel, actions, window, softcap, staged):
-    generator, entry = torch.Generator().manual_seed(0), Entry((SHARED, WIDTH), torch.float32, CPU, True, window)
+    generator, entry = torch.Generator().manual_seed(0), CacheEntry((SHARED, WIDTH), torch.float32, CPU, True, window)
     cache, texts = SlotCache(LayerRange(-1, 0), {(0, "keys"): entry, (0, "values"): entry}), {}
 
     def make_room(slots, tokens):

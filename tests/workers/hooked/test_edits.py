@@ -51,7 +51,7 @@ def test_every_edit_gives_the_plain_implementations_scores_and_tokens(family, mo
         # Log-probabilities, not ranks: a soft cap applied twice, or not at all, would leave the ranks.
         assert scores.logprobs == pytest.approx(logits.log_softmax(0)[list(CANDIDATES)].tolist(), abs=2e-3), asked.key
         assert scores.top_id == logits.argmax()
-        assert scores.ranks == pytest.approx([1 + int((logits > logits[each]).sum()) for each in CANDIDATES], abs=1)
+        assert scores.ranks == pytest.approx([1 + int((logits > logits[token]).sum()) for token in CANDIDATES], abs=1)
 
 
 def test_the_record_of_edits_has_each_changes_size_and_the_tokens_removed(engine, model_folder):
@@ -60,13 +60,15 @@ def test_the_record_of_edits_has_each_changes_size_and_the_tokens_removed(engine
         (output,) = engine.generate([replace(trial(ids, edit, new=4), record_edits=True)])
         run = plain.forward(ids + output.token_ids[:-1], edit)
         found = {
-            (each.layer, at): rest for each in output.recordings.changes for at, *rest in zip(*each[1:], strict=True)
+            (changes.layer, at): rest
+            for changes in output.recordings.changes
+            for at, *rest in zip(*changes[1:], strict=True)
         }
         assert found.keys() == run.changes.keys()
         for at, (size, share, selected) in found.items():
             assert (size, share) == pytest.approx((run.changes[at].norm().item(), run.shares[at].item()), rel=1e-3)
             assert selected[selected >= 0].tolist() == run.selected.get(at, [])
-        assert edit.edit != "ablate" or len({len(each) for each in run.selected.values()}) > 1, "the guard must act"
+        assert edit.edit != "ablate" or len({len(ids) for ids in run.selected.values()}) > 1, "the guard must act"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -76,12 +78,14 @@ def test_both_components_make_the_swap_twice_is_once_and_a_redirect_has_its_norm
     parts = tuple(Component(swap, (3, 4), inside) for inside in (True, False))
     arms = [swap, Several(parts), Several((swap, swap)), Redirect(swap, (3, 4)), None]
     whole, summed, twice, redirected, clean = (
-        each.recordings for each in engine.generate([scored(ids, edit, str(n)) for n, edit in enumerate(arms)])
+        output.recordings for output in engine.generate([scored(ids, edit, str(n)) for n, edit in enumerate(arms)])
     )
     assert whole.scores.logprobs == pytest.approx(summed.scores.logprobs, abs=1e-4)
     assert whole.scores.logprobs == pytest.approx(twice.scores.logprobs, abs=1e-4)
     assert whole.scores.logprobs != pytest.approx(clean.scores.logprobs, abs=1e-3)
-    np.testing.assert_allclose(*([each.sizes for each in own.changes] for own in (whole, redirected)), rtol=1e-4)
+    np.testing.assert_allclose(
+        *([changes.sizes for changes in recordings.changes] for recordings in (whole, redirected)), rtol=1e-4
+    )
 
 
 def test_on_identity_blocks_a_swap_gives_one_result_whatever_the_bands_width(model_folder):
@@ -90,7 +94,7 @@ def test_on_identity_blocks_a_swap_gives_one_result_whatever_the_bands_width(mod
         block.register_forward_hook(lambda block, arguments, output: arguments[0])
     arms = [None, *(Swap(tuple(range(1, 1 + width)), EVERYWHERE, CANDIDATES[:2]) for width in (1, 2, 3, 4))]
     outputs = engine.generate([scored(prompt(5), edit, str(n)) for n, edit in enumerate(arms)])
-    clean, first, *wider = (each.recordings.scores.logprobs for each in outputs)
+    clean, first, *wider = (output.recordings.scores.logprobs for output in outputs)
     assert wider == [pytest.approx(first, abs=1e-4)] * 3 and first != pytest.approx(clean, abs=1e-2)
 
 
@@ -120,7 +124,7 @@ def test_an_edit_of_the_thinking_ends_where_the_model_closes_it(engine):
     assert closer not in free.token_ids[:3]
     thinking = Region(Chain(5, 260, closer, open_at_start=True), "thinking")
     found, expected = engine.generate(
-        [trial(ids, ablation(positions=each), str(n), new=9) for n, each in enumerate([thinking, ((5, 8),)])]
+        [trial(ids, ablation(positions=places), str(n), new=9) for n, places in enumerate([thinking, ((5, 8),)])]
     )
     assert (found.token_ids, found.edit_share) == (expected.token_ids, pytest.approx(expected.edit_share))
 
@@ -130,19 +134,21 @@ def test_a_chain_read_in_one_pass_reads_as_it_did_step_by_step_and_reading_chang
     engine, plain, ids = engine_for(model_folder(family)), plain_for(model_folder(family)), prompt(4)
     for edit in (None, ablation(layers=(2, 3))):
         unread = trial(ids, edit, new=tiny.WINDOW + 2)
-        (expected,), (live,) = (engine.generate([each]) for each in (unread, replace(unread, readout=READOUT)))
+        (expected,), (live,) = (engine.generate([one]) for one in (unread, replace(unread, readout=READOUT)))
         assert live.token_ids == expected.token_ids
         text = ids + live.token_ids[:-1]
         (once,) = engine.generate([replace(trial(text, edit, new=0), readout=READOUT)])
         found, run = readings_of(once), plain.forward(text, edit)
-        assert {at: own[:2] for at, own in readings_of(live).items()} == {at: own[:2] for at, own in found.items()}
+        assert {at: reading[:2] for at, reading in readings_of(live).items()} == {
+            at: reading[:2] for at, reading in found.items()
+        }
         assert len(found) == len(text) * len(READOUT.layers)
         for (layer, position), (top_ids, ranks, projections) in found.items():
             scores = plain.lens_scores(layer, run.states[layer][position]).detach()
-            scores[[each for each in MASKED if each not in (1, 40)]] = -torch.inf  # A tracked token is spared.
+            scores[[token for token in MASKED if token not in (1, 40)]] = -torch.inf  # A tracked token is spared.
             scores[plain.forward(text, None).logits[position].topk(2).indices] = -torch.inf
             assert top_ids == scores.topk(4).indices.tolist()
-            assert ranks == [1 + int((scores > scores[list(own)].max()).sum()) for own in READOUT.tracked]
+            assert ranks == [1 + int((scores > scores[list(spellings)].max()).sum()) for spellings in READOUT.tracked]
             assert projections == pytest.approx([float(run.states[layer][position] @ PROBES["probe"][layer])], abs=2e-3)
 
 

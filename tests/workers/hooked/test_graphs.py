@@ -24,15 +24,17 @@ def arms(ids, new):
 
 
 def assert_same(found, expected):
-    assert [each.token_ids for each in found] == [each.token_ids for each in expected]
-    assert [each.edit_share for each in found] == pytest.approx([each.edit_share for each in expected], rel=1e-3)
+    assert [output.token_ids for output in found] == [output.token_ids for output in expected]
+    assert [output.edit_share for output in found] == pytest.approx(
+        [output.edit_share for output in expected], rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3", "qwen3.5", "gemma2", "gemma3", "gemma4", "gpt2"])
 def test_a_few_graphs_with_no_wait_and_no_upload_carry_a_changing_batch(family, model_folder):
     engine = engine_for(model_folder(family))
     engine.limits = replace(engine.limits, trials=12)
-    trials = [each for length in range(2, 9) for each in arms(prompt(length), new=20 - length)]
+    trials = [arm for length in range(2, 9) for arm in arms(prompt(length), new=20 - length)]
     expected, graphs = engine.generate(trials), with_graphs(engine)
     assert engine.warning is None
     before = graphs.replays

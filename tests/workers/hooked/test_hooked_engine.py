@@ -25,6 +25,11 @@ def engine(model_folder):
     return engine_for(model_folder("llama"))
 
 
+def cached_tensors(engine):
+    arenas = [arena for cache in engine._caches.values() for arena in cache.arenas]
+    return [tensor for arena in arenas for tensor in arena.tensors.values()]
+
+
 def arms(ids, new=8):
     return [trial(ids, edit, name, new) for name, edit in ARMS.items()]
 
@@ -58,7 +63,7 @@ def test_arms_share_their_decoding_until_their_tokens_part(engine):
 
 
 def test_results_do_not_depend_on_order_batch_or_memory(engine):
-    trials = [each for length in range(2, 9) for each in arms(prompt(length), new=length)]
+    trials = [arm for length in range(2, 9) for arm in arms(prompt(length), new=length)]
     expected = {output.key: output for output in engine.generate(trials)}
     for seed, (most, cache_bytes) in enumerate([(3, 1 << 30), (11, 1 << 30), (99, 300_000), (99, 1)]):
         engine.limits = replace(engine.limits, trials=most, cache_bytes=cache_bytes, step_tokens=5 + seed)
@@ -69,10 +74,10 @@ def test_results_do_not_depend_on_order_batch_or_memory(engine):
 
 def test_the_cache_stays_within_its_limit_however_many_items_follow(engine):
     engine.limits = replace(engine.limits, cache_bytes=400_000)
-    engine.add(Unit("all", tuple(each for seed in range(30) for each in arms(prompt(3 + seed % 11, seed), new=4))))
+    engine.add(Unit("all", tuple(arm for seed in range(30) for arm in arms(prompt(3 + seed % 11, seed), new=4))))
     sizes = []
     while not engine.step().finished:
-        sizes.append(sum(tensor.nbytes for cache in engine._caches.values() for tensor in cache._tensors.values()))
+        sizes.append(sum(tensor.nbytes for tensor in cached_tensors(engine)))
     assert 200_000 < max(sizes) <= 400_000
 
 
@@ -87,9 +92,11 @@ def test_a_short_unit_overtakes_a_long_one_and_progress_adds_up(engine):
 
 def test_an_applied_control_has_the_ablations_size_and_an_own_control_has_not(engine):
     edits = {"ablated": ablation(), "applied": control(ablation()), "own": control(ablation(), "own")}
-    ablated, applied, own = engine.generate([trial(prompt(60), edit, name, new=1) for name, edit in edits.items()])
+    ablated, applied, own_change = engine.generate(
+        [trial(prompt(60), edit, name, new=1) for name, edit in edits.items()]
+    )
     assert applied.edit_share == pytest.approx(ablated.edit_share, rel=0.15)
-    assert own.edit_share != pytest.approx(applied.edit_share, rel=0.01)
+    assert own_change.edit_share != pytest.approx(applied.edit_share, rel=0.01)
 
 
 def test_centred_directions_give_the_plain_implementations_tokens(model_folder):
@@ -154,9 +161,8 @@ def test_what_a_slots_last_run_left_does_not_reach_the_next(engine):
     trials = arms(prompt(3)) + arms(prompt(9))
     expected = tokens_of(engine.generate(trials))
     with torch.inference_mode():
-        for cache in engine._caches.values():
-            for tensor in cache._tensors.values():
-                tensor.fill_(torch.nan)
+        for tensor in cached_tensors(engine):
+            tensor.fill_(torch.nan)
     assert tokens_of(engine.generate(trials)) == expected
 
 
@@ -167,7 +173,7 @@ def test_an_edit_that_is_skipped_is_an_error_and_not_a_clean_run(engine, monkeyp
 
 
 def test_out_of_memory_halves_the_batch_and_changes_no_token(engine):
-    trials = [each for length in range(2, 6) for each in arms(prompt(length))]
+    trials = [arm for length in range(2, 6) for arm in arms(prompt(length))]
     expected = tokens_of(engine.generate(trials))
     most = 6
 
@@ -195,7 +201,7 @@ def test_a_sampled_text_is_a_function_of_its_key_whatever_else_is_in_the_batch(e
         for key in range(3)
     ]
     together = tokens_of(engine.generate(trials))
-    assert together == [engine.generate([each])[0].token_ids for each in trials] and len(set(together[:3])) == 3
+    assert together == [engine.generate([one])[0].token_ids for one in trials] and len(set(together[:3])) == 3
     narrow = trial(prompt(5), sampling=Sampling(1.0, 1.0, 1, 0))
     assert tokens_of(engine.generate([narrow])) == tokens_of(engine.generate([trial(prompt(5))]))
 

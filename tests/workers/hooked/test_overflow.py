@@ -10,6 +10,7 @@ from tape import capture
 from jsvc.schemas.runtime.recordings import Readout
 from jsvc.schemas.runtime.trials import Sampling, Unit
 from jsvc.workers.hooked.cache.slot_cache import LayerRange
+from jsvc.workers.hooked.scheduler import Scheduler
 from jsvc.workers.hooked.step.graphs import Graphs
 
 ARMS = {"clean": None, "ablated": ablation(), "control": control(ablation())}
@@ -22,6 +23,18 @@ def short_pages_and_replies(monkeypatch):
     monkeypatch.setattr("jsvc.workers.hooked.scheduler._FIRST_GUESS", 1)
 
 
+@pytest.fixture(autouse=True)
+def count_preemptions(monkeypatch):
+    preempt = Scheduler.preempt
+
+    def counting(scheduler, stream):
+        scheduler.preempted += 1
+        preempt(scheduler, stream)
+
+    monkeypatch.setattr(Scheduler, "preempted", 0, raising=False)
+    monkeypatch.setattr(Scheduler, "preempt", counting)
+
+
 def overflowing(engine, trials, runs, length):
     """With a cache for this many clean runs of this length. Also the tokens and the work that were reported."""
     cache_bytes = runs * engine._caches.run_bytes(LayerRange(-1, tiny.DEPTH - 1), length)
@@ -31,13 +44,15 @@ def overflowing(engine, trials, runs, length):
     steps = [engine.step()]
     while not steps[-1].finished:
         steps.append(engine.step())
-    assert engine.postponed > 0
+    assert engine._scheduler.preempted > 0
     return steps[-1].finished["all"], sum(step.tokens for step in steps), sum(step.work for step in steps)
 
 
 def assert_same(found, expected):
-    assert [each.token_ids for each in found] == [each.token_ids for each in expected]
-    assert [each.edit_share for each in found] == pytest.approx([each.edit_share for each in expected], rel=1e-3)
+    assert [output.token_ids for output in found] == [output.token_ids for output in expected]
+    assert [output.edit_share for output in found] == pytest.approx(
+        [output.edit_share for output in expected], rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -48,13 +63,13 @@ def test_a_cache_that_overflows_gives_the_tokens_of_one_that_does_not(family, mo
         trial(shared + prompt(n), ablation(), "sampled", 12, sampling=Sampling(1.0, 0.9, None, n)) for n in (4, 5)
     ]
     expected = engine.generate(trials)
-    assert engine.postponed == 0
+    assert engine._scheduler.preempted == 0
     found, tokens, work = overflowing(engine, trials, runs=16, length=12)
     assert_same(found, expected)
-    assert (tokens, work) == (12 * len(trials), sum(each.work for each in trials))
+    assert (tokens, work) == (12 * len(trials), sum(one.work for one in trials))
 
 
-def test_every_edit_and_recording_survives_being_postponed(model_folder, short_pages_and_replies):
+def test_every_edit_and_recording_survives_being_preempted(model_folder, short_pages_and_replies):
     engine, readout = engine_for(model_folder("llama")), Readout((1, 4), EVERYWHERE, 3, True, 2, ((1, 40),))
     trials = [
         replace(trial(prompt(5), edit, name, new=14), candidates=(5, 6), readout=readout, record_edits=True)
@@ -70,7 +85,7 @@ def test_every_edit_and_recording_survives_being_postponed(model_folder, short_p
 
 
 def edited_places(output):
-    return sorted((each.layer, at) for each in output.recordings.changes for at in each[1].tolist())
+    return sorted((changes.layer, at) for changes in output.recordings.changes for at in changes[1].tolist())
 
 
 @pytest.mark.parametrize("graphs", [False, True], ids=["eager", "graphs"])
@@ -85,10 +100,10 @@ def test_arms_that_outgrow_the_cache_while_they_still_agree_go_on_by_halves(
     assert_same(overflowing(engine, trials, runs=9, length=4)[0], expected)
 
 
-def test_arms_that_part_late_make_the_cache_grow_and_are_not_postponed(model_folder, short_pages_and_replies):
+def test_arms_that_part_late_make_the_cache_grow_and_are_not_preempted(model_folder, short_pages_and_replies):
     engine, late = engine_for(model_folder("llama")), ((30, 99),)
     outputs = engine.generate([trial(prompt(3), ablation(positions=late, k=k), str(k), new=36) for k in (1, 2, 4, 8)])
-    assert len({each.token_ids for each in outputs}) > 2 and engine.postponed == 0
+    assert len({output.token_ids for output in outputs}) > 2 and engine._scheduler.preempted == 0
 
 
 def test_a_generous_limit_takes_no_more_steps_than_a_tight_one(model_folder):
@@ -100,7 +115,7 @@ def test_a_generous_limit_takes_no_more_steps_than_a_tight_one(model_folder):
         steps = 1
         while not (finished := engine.step().finished):
             steps += 1
-        return [each.token_ids for each in finished["all"]], steps
+        return [output.token_ids for output in finished["all"]], steps
 
     texts, steps = run(12)
     assert max(map(len, texts)) < 12 and run(4000) == (texts, steps)

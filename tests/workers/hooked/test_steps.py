@@ -18,7 +18,7 @@ from jsvc.schemas.fields.places import Chain, Region, steps_in
 from jsvc.schemas.runtime.trials import Decoding, Unit
 from jsvc.workers.hooked import hooked_engine
 from jsvc.workers.hooked.edited_run import EditedRun
-from jsvc.workers.hooked.forward.paged_attention import BagDecode, Decode
+from jsvc.workers.hooked.forward.paged_attention import BagDecode, PagedDecode
 from jsvc.workers.outputs import ending
 
 
@@ -73,9 +73,9 @@ REGIONS = st.builds(
 def test_an_edit_that_is_looked_at_only_when_it_may_switch_acts_where_it_should(places, tokens):
     (part,) = EditedRun(ablation(positions=places)).parts
     for at, token in enumerate(tokens):
-        if at not in part.steady or token in part.switching_tokens or token == 5:  # Any step may be planned afresh.
+        if at not in part.valid_for or token in part.switching_tokens or token == 5:  # Any step may be planned afresh.
             part.move_to(tokens[: at + 1], at, 1)
-        assert bool(part.acts) == bool(steps_in(places, tokens[: at + 1], at, at + 1))
+        assert bool(part.targets) == bool(steps_in(places, tokens[: at + 1], at, at + 1))
 
 
 @given(st.text("ab .\né€", min_size=1, max_size=12), st.text("ab .\né€", min_size=1, max_size=3))
@@ -96,12 +96,12 @@ def test_paged_attention_that_fails_its_check_gives_way_to_the_plain_kind(fault,
             raise RuntimeError("no kernel image is available")
         return 2 * left @ right
 
-    for kernel in (Decode, BagDecode):
+    for kernel in (PagedDecode, BagDecode):
         monkeypatch.setattr(kernel, "_products", staticmethod(broken))
     engine = engine_for(model_folder("gemma3"))
     assert "paged attention is off" in engine.warning and "attention: gathered" in engine.kernels
     assert ("no kernel image" if fault == "raises" else "differ by") in engine.warning
-    assert [each.token_ids for each in engine.generate(trials)] == [each.token_ids for each in expected]
+    assert [output.token_ids for output in engine.generate(trials)] == [output.token_ids for output in expected]
 
 
 def test_attention_never_takes_cudnn(model_folder):
@@ -115,8 +115,10 @@ def test_an_engine_with_a_new_lens_keeps_nothing_of_the_old_one(model_folder):
     trials = [trial((*prompt(12), n), ablation()) for n in range(3)]  # Their common start is kept, with its edits.
     engine, expected = engine_for(folder), engine_for(folder, matrices=other).generate(trials)
     assert engine.generate(trials) != expected
-    engine.change_lens(Lens(engine._adapter.head, {n: each.to(engine._adapter.device) for n, each in other.items()}))
-    assert [each.token_ids for each in engine.generate(trials)] == [each.token_ids for each in expected]
+    engine.change_lens(
+        Lens(engine._adapter.head, {n: matrix.to(engine._adapter.device) for n, matrix in other.items()})
+    )
+    assert [output.token_ids for output in engine.generate(trials)] == [output.token_ids for output in expected]
     engine.add(Unit("", tuple(trials)))
     with pytest.raises(ValueError, match="unfinished"):
         engine.change_lens(engine._lens)

@@ -64,13 +64,13 @@ def test_an_expert_sums_the_positions_that_its_own_layer_routes_to_it(model_fold
     plain, passages = Plain(model_folder("llama"), None, tiny.VOCABULARY), [prompt(14), prompt(30)]
     generator, scale = torch.Generator().manual_seed(0), torch.tensor([1.0] * tiny.WIDTH + [0.1])
     routers = {layer: scale * torch.randn(3, len(scale), generator=generator) for layer in LAYERS}
-    fitter = fitter_for(model_folder("llama"), True, {layer: each.numpy() for layer, each in routers.items()})
+    fitter = fitter_for(model_folder("llama"), True, {layer: router.numpy() for layer, router in routers.items()})
     found, _ = sums_of(fitter, *passages)
     for layer, router in routers.items():
         with RelevanceRules(plain.blocks, "llama").applied():
             jacobians = [brute_force(plain, ids, layer) for ids in passages]
         outputs = (plain.model(torch.tensor([ids]), output_hidden_states=True) for ids in passages)
-        states = torch.cat([each.hidden_states[layer + 1][0, SKIP:-1] for each in outputs])
+        states = torch.cat([output.hidden_states[layer + 1][0, SKIP:-1] for output in outputs])
         clusters = (states / states.norm(dim=1, keepdim=True) @ router[:, :-1].T + router[:, -1]).argmax(1)
         sums, by_position = found[layer], torch.cat(jacobians)
         experts = torch.stack([by_position[clusters == cluster].sum(0) for cluster in range(3)])

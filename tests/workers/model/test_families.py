@@ -27,12 +27,12 @@ def test_tokens_equal_the_plain_implementations_alone_and_in_a_ragged_batch(fami
     prompts = [prompt(length) for length in (1, 4, 2 * tiny.WINDOW + 1)]
     trials = [trial(ids, edit, name, new=tiny.WINDOW + 1) for ids in prompts for name, edit in ARMS.items()]
     plain = Plain(model_folder(family), tiny.random_lens(), tiny.VOCABULARY)
-    tokens, shares = zip(*(plain.generate(each) for each in trials), strict=True)
+    tokens, shares = zip(*(plain.generate(one) for one in trials), strict=True)
     assert len(set(tokens)) > 2 * len(prompts), "the edits must change the text, or this proves little"
 
     engine = engine_for(model_folder(family))
     together = engine.generate(trials)
-    alone = [engine.generate([each])[0] for each in trials]
+    alone = [engine.generate([one])[0] for one in trials]
     # Slots are reused, trials enter while others decode, and prompts are read in pieces that wrap round the window.
     engine.limits = replace(engine.limits, trials=8, step_tokens=20)
     queued = engine.generate(trials[::-1])[::-1]
@@ -47,7 +47,7 @@ def test_tokens_equal_the_plain_implementations_where_the_embedding_is_the_head(
     assert model.get_output_embeddings().weight is model.get_input_embeddings().weight
     trials = [trial(prompt(length), ARMS[name], name, new=3) for length in (2, 9) for name in ("clean", "control")]
     plain = Plain(model_folder(family), tiny.random_lens(), tiny.VOCABULARY)
-    tokens, shares = zip(*(plain.generate(each) for each in trials), strict=True)
+    tokens, shares = zip(*(plain.generate(one) for one in trials), strict=True)
     outputs = engine_for(model_folder(family)).generate(trials)
     assert tuple(output.token_ids for output in outputs) == tokens
     assert [output.edit_share for output in outputs] == pytest.approx(shares, rel=1e-3) and any(shares)
@@ -57,7 +57,7 @@ def test_tokens_equal_the_plain_implementations_where_the_embedding_is_the_head(
 def test_bfloat16_passes_the_check_and_edits_about_as_much_as_float32(family, model_folder):
     trials = [trial(prompt(40), edit, name, new=1) for name, edit in ARMS.items()]
     exact, rounded = (engine_for(model_folder(family), dtype).generate(trials) for dtype in ("float32", "bfloat16"))
-    assert [each.edit_share for each in rounded] == pytest.approx([each.edit_share for each in exact], rel=0.1)
+    assert [output.edit_share for output in rounded] == pytest.approx([output.edit_share for output in exact], rel=0.1)
 
 
 @pytest.mark.parametrize(

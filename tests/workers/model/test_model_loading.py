@@ -34,7 +34,7 @@ def test_the_cards_get_about_equal_bytes_counting_the_lens():
     model, lens = outline(transformers.Qwen3Config(num_hidden_layers=64)), 9 << 30
     held = [lens, 0]
     for name, card in device_map(model, 2, lens).items():
-        held[card] += sum(each.nbytes for each in model.get_submodule(name).parameters())
+        held[card] += sum(weight.nbytes for weight in model.get_submodule(name).parameters())
     assert held[0] == pytest.approx(held[1], rel=0.03)
 
 
@@ -44,10 +44,10 @@ def test_a_pipeline_gives_the_single_replicas_tokens(family, gpu, model_folder):
     if gpu and torch.cuda.device_count() < 2:
         pytest.skip("needs two cards")
     edit = ablation(layers=(1, 4))
-    trials = [trial(prompt(9), each, str(n)) for n, each in enumerate([None, edit, control(edit)])]
+    trials = [trial(prompt(9), arm, str(n)) for n, arm in enumerate([None, edit, control(edit)])]
     split = engine_for(model_folder(family), site=Site(Placement("pipeline", 2, gpu, 0))).generate(trials)
     whole = engine_for(model_folder(family)).generate(trials)
-    assert [each.token_ids for each in split] == [each.token_ids for each in whole]
+    assert [output.token_ids for output in split] == [output.token_ids for output in whole]
 
 
 def test_a_pipeline_on_a_cpu_runs_under_the_hooks_that_accelerate_uses_on_cards(model_folder):

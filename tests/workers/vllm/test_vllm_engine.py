@@ -34,7 +34,7 @@ def generate(folder):
         engine.add(Unit("unit", tuple(trials)))
         while not (step := engine.step()).finished:
             pass
-        return [(each.token_ids, each.text, each.finish_reason) for each in step.finished["unit"]]
+        return [(output.token_ids, output.text, output.finish_reason) for output in step.finished["unit"]]
 
     yield run
     engine.close()
@@ -47,14 +47,16 @@ def test_greedy_text_ends_where_the_hooked_engines_does_and_has_no_padding_token
     stop = next(free.text[at : at + 2] for at in range(3, 30) if free.text[at : at + 2].isascii())
     endings = [{}, {"stop_ids": (free.token_ids[6],)}, {"stop": (stop,)}]
     trials = [trial(prompt(5), None, str(n), 40, **ending) for n, ending in enumerate(endings)]
-    assert generate(trials) == [(each.token_ids, each.text, each.finish_reason) for each in hooked.generate(trials)]
+    assert generate(trials) == [
+        (output.token_ids, output.text, output.finish_reason) for output in hooked.generate(trials)
+    ]
 
 
 @pytest.mark.vllm
 def test_a_sampled_text_depends_on_its_key_and_not_on_its_batch(generate):
     trials = [trial(prompt(5), None, str(key), sampling=Sampling(1.0, 0.95, 50, key)) for key in range(4)]
     together = generate(trials)
-    assert len(set(together)) == 4 and together == [generate([each])[0] for each in trials]
+    assert len(set(together)) == 4 and together == [generate([one])[0] for one in trials]
 
 
 @pytest.mark.vllm
@@ -114,6 +116,6 @@ def test_a_job_on_both_engines_names_each_rows_engine_and_reports_their_agreemen
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two cards")
 def test_vllm_on_a_pair_agrees_with_the_hooked_engine_on_it(tmp_path, folder):
     changes = {"engine": "vllm", "model.parallel": "tensor", "model.devices": 2}
-    (part,) = submit(tmp_path, changed(study(tmp_path, folder), changes))["models"]
-    assert "2 x" in part["provenance"]["replicas"]["vllm"][0]
-    assert part["agreement"]["same_tokens"] >= 0.95 * part["agreement"]["tokens"] > 0
+    (model_record,) = submit(tmp_path, changed(study(tmp_path, folder), changes))["models"]
+    assert "2 x" in model_record["provenance"]["replicas"]["vllm"][0]
+    assert model_record["agreement"]["same_tokens"] >= 0.95 * model_record["agreement"]["tokens"] > 0

@@ -20,25 +20,30 @@ class Arena:
         self.tensors: dict[Hashable, Tensor] = {}
         self.capacity = 0
         self.place_bytes = 0
-        """Of one place, in all the tensors."""
+        """The size of one place, in all the tensors."""
         self._queued: dict[int, tuple[Arena, int] | None] = {}  # Where each place's content lies now. None: zeros.
         self._readers: set[Arena] = set()
 
     def add(self, key: Hashable, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:
+        """Allocate one more tensor, whose places have this shape."""
         self.tensors[key] = zeros(torch.Size([self.capacity, *shape]), dtype, device)
         self.place_bytes += torch.Size(shape).numel() * dtype.itemsize
 
     def wipe(self, place: int) -> None:
-        """What an earlier run left must go even where it is masked: a NaN survives a weight of zero."""
+        """Queue zeros for a place.
+
+        What an earlier run left must go even where it is masked: a NaN survives a weight of zero.
+        """
         self._queued[place] = None
 
     def copy(self, source: Arena, old: int, new: int) -> None:
-        """`source` has at least this arena's tensors."""
+        """Queue a copy of a place of `source`, which has at least this arena's tensors."""
         self._queued[new] = origin = source._queued.get(old, (source, old))
         if origin and origin[0] is not self:
             origin[0]._readers.add(self)
 
     def flush(self) -> None:
+        """Make the queued copies and wipes."""
         while self._readers:  # They must take what they were promised before it is overwritten.
             self._readers.pop().flush()
         queued, self._queued = self._queued, {}
@@ -52,9 +57,8 @@ class Arena:
         for source, pairs in moves.items():
             if not pairs:
                 continue
-            places = {
-                device: torch.tensor(list(zip(*pairs, strict=True)), device=device).unbind() for device in devices
-            }
+            columns = list(zip(*pairs, strict=True))
+            places = {device: torch.tensor(columns, device=device).unbind() for device in devices}
             for key, tensor in self.tensors.items():
                 olds, news = places[tensor.device]
                 if source:
@@ -63,7 +67,10 @@ class Arena:
                     tensor.index_fill_(0, news, 0)
 
     def resize(self, capacity: int, used: int) -> None:
-        """Keep the first `used` places. One tensor at a time, so that memory never holds the cache twice."""
+        """Change the capacity, and keep the first `used` places.
+
+        It moves one tensor at a time, so that memory never holds the cache twice.
+        """
         self.flush()
         self.capacity = capacity
         for key, old in self.tensors.items():

@@ -5,45 +5,51 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .arena import Arena
-from .slot_cache import Entries, LayerRange, SlotCache
+from .slot_cache import CacheEntries, LayerRange, SlotCache
 
 Demand = Mapping[LayerRange, Sequence[int]]
-"""The length of each run."""
+"""The length of each run, by the cache that holds it."""
 
 USABLE = 0.9
-"""Of the limit, when the caches are sized. Resizing copies them, and the rest is what keeps that rare."""
+"""The share of the limit that may be planned for. Resizing copies the caches, and the rest keeps that rare."""
 _GROWTH = 2
 
 
 class CacheBudget(dict[LayerRange, SlotCache]):
-    def __init__(self, entries: Entries) -> None:
+    """An engine's slot caches, made on first use and resized together within one limit."""
+
+    def __init__(self, entries: CacheEntries) -> None:
         super().__init__()
         self._entries = entries
         self._run_bytes: dict[tuple[LayerRange, int], int] = {}
         self.moves = 0
         """How often tensors have been given new addresses."""
 
-    def __missing__(self, blocks: LayerRange) -> SlotCache:
-        return self.setdefault(blocks, SlotCache(blocks, self._entries))
+    def __missing__(self, layers: LayerRange) -> SlotCache:
+        return self.setdefault(layers, SlotCache(layers, self._entries))
 
-    def run_bytes(self, blocks: LayerRange, length: int) -> int:
-        if (blocks, length) not in self._run_bytes:
-            cache = self[blocks]
+    def run_bytes(self, layers: LayerRange, length: int) -> int:
+        """Return the cache memory that one run of this length takes."""
+        if (layers, length) not in self._run_bytes:
+            cache = self[layers]
             pages = sum(int(table.pages_for(length)) * table.arena.place_bytes for table in cache.tables.values())
-            self._run_bytes[blocks, length] = cache.states.place_bytes + pages
-        return self._run_bytes[blocks, length]
+            self._run_bytes[layers, length] = cache.states.place_bytes + pages
+        return self._run_bytes[layers, length]
 
     def make_room(self, demand: Demand, limit: int, regardless: bool = False) -> bool:
-        """Whether there now is room, within `limit` bytes or `regardless` of it. `demand` has every occupied slot."""
-        caches = [self[blocks] for blocks in dict.fromkeys([*self, *demand])]
-        needed = {arena: n for cache in caches for arena, n in cache.places_for(demand.get(cache.blocks, ())).items()}
+        """Grow the caches for `demand`, within `limit` bytes or `regardless` of it, and say whether there is room.
+
+        `demand` has every occupied slot.
+        """
+        caches = [self[layers] for layers in dict.fromkeys([*self, *demand])]
+        needed = {arena: n for cache in caches for arena, n in cache.places_for(demand.get(cache.layers, ())).items()}
         return self._provide(needed, limit, regardless)
 
     def make_room_for_more(self, slots: Mapping[LayerRange, int], length: int, limit: int) -> bool:
-        """Whether there now is room for this many more runs of this length, besides what is held."""
+        """Grow the caches for this many more runs of this length, and say whether there now is room."""
         needed: dict[Arena, int] = {}
-        for cache in [self[blocks] for blocks in dict.fromkeys([*self, *slots])]:
-            more = slots.get(cache.blocks, 0)
+        for cache in [self[layers] for layers in dict.fromkeys([*self, *slots])]:
+            more = slots.get(cache.layers, 0)
             needed[cache.states] = len(cache.slots) + more
             for table in cache.tables.values():
                 pages = int(table.held.sum() + more * table.pages_for(length))
@@ -51,7 +57,7 @@ class CacheBudget(dict[LayerRange, SlotCache]):
         return self._provide(needed, limit)
 
     def _provide(self, needed: Mapping[Arena, int], limit: int, regardless: bool = False) -> bool:
-        """Give every arena at least this capacity."""
+        """Give every arena at least this capacity, and say whether that could be done."""
         caches = list(self.values())
         if all(n <= arena.capacity for arena, n in needed.items()):
             return True

@@ -24,7 +24,7 @@ _MOST_GAPS = 1 / 8
 
 
 class PageTable:
-    """For the layers of one cache that have the same window."""
+    """Allots pages, vLLM's blocks, for the layers of one cache that have the same window."""
 
     def __init__(self, page_size: int, window: int | None) -> None:
         self.page_size, self.ring = page_size, window or _NO_WINDOW
@@ -37,23 +37,26 @@ class PageTable:
         """By page, its slot."""
 
     def pages_for(self, lengths: Any) -> Any:
-        """For a number of positions, or an array of them."""
+        """Return the pages that hold a number of positions, or each of an array of numbers."""
         return -(-np.minimum(lengths, self.ring) // self.page_size)
 
     def capacity_for(self, lengths: ArrayLike) -> int:
+        """Return the pages that slots of these lengths need, with the scratch page."""
         pages = int(self.pages_for(np.asarray(lengths, np.int64)).sum())
         return pages and pages + 1
 
     @property
     def free(self) -> int:
+        """The number of pages that can still be taken."""
         return max(self.arena.capacity - 1, 0) - int(self.held.sum())
 
     @property
     def extent(self) -> int:
-        """No page from here on is in use."""
+        """The number of the page after the last one in use."""
         return int(self.table.max(initial=SCRATCH)) + 1
 
     def resize(self, slots: int, capacity: int) -> None:
+        """Make room for this many slots and pages."""
         self.table, self.held = _resized(self.table, slots, SCRATCH), _resized(self.held, slots, 0)
         if capacity != self.arena.capacity:
             self._close_gaps()
@@ -61,25 +64,26 @@ class PageTable:
             self.owners = _resized(self.owners, capacity, NO_SLOT)
 
     def extend(self, first_slot: int, lengths: Integers) -> Integers:
-        """Give neighbouring slots the pages for this many positions each. It returns the new ones, to be wiped."""
+        """Give neighbouring slots the pages for this many positions each. Return the new ones, to be wiped."""
         slots = np.arange(first_slot, first_slot + len(lengths))
         return self._take(slots, np.maximum(self.pages_for(lengths) - self.held[slots], 0))
 
     def copy(self, source: PageTable, old_slot: int, new_slot: int) -> None:
+        """Replace a slot's pages with copies of those of a slot of `source`."""
         self._give_back(new_slot)
         olds = source.table[old_slot, : source.held[old_slot]].tolist()
         for old, new in zip(olds, self._take(np.array([new_slot]), np.array([len(olds)])).tolist(), strict=True):
             self.arena.copy(source.arena, old, new)
 
     def release(self, slot: int, last: int) -> None:
-        """The last slot takes the released one's number. Its pages stay where they are."""
+        """Free a slot's pages, and give its number to the last slot, whose pages stay where they are."""
         self._give_back(slot)
         self.owners[self.table[last, : self.held[last]]] = slot
         self.table[slot], self.held[slot] = self.table[last], self.held[last]
         self.table[last], self.held[last] = SCRATCH, 0
 
     def tidy(self) -> None:
-        """A decode step pays for the gaps too."""
+        """Close the gaps between pages if there are many, since a decode step pays for them too."""
         if self.extent - 1 > (1 + _MOST_GAPS) * self.held.sum():
             self._close_gaps()
 

@@ -6,7 +6,7 @@ size, and occupied slots are kept at the front, so that a step works on a view o
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ _LONGEST_PAGE = 64
 
 
 class LayerRange(NamedTuple):
-    """A run starts from the output of block `after` (-1: the embedding) and computes up to block `last`."""
+    """The blocks that a run computes: from the output of block `after` (-1: the embedding) up to block `last`."""
 
     after: int
     last: int
@@ -30,16 +30,18 @@ class LayerRange(NamedTuple):
 
     @property
     def computed(self) -> range:
+        """The layers that it computes."""
         return range(self.after + 1, self.last + 1)
 
     @property
     def kept(self) -> range:
+        """The layers for which it keeps keys and values, or a state."""
         return self.computed if self.cached else range(0)
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One tensor that a layer keeps per slot. Keys and values have a time axis, before their last one."""
+class CacheEntry:
+    """One tensor that a layer keeps per slot. Keys and values are `timed`: they have a time axis, before their last."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -47,61 +49,50 @@ class Entry:
     timed: bool
     window: int | None = None
 
-    def shape_at(self, length: int) -> tuple[int, ...]:
-        if not self.timed:
-            return self.shape
-        return (*self.shape[:-1], min(length, self.window or length), self.shape[-1])
 
-
-Entries = dict[tuple[int, str], Entry]
-"""By layer and name. They are learnt from the first tensors that the model makes, as configurations differ on them."""
-
-
-def slot_bytes(entries: Entries, blocks: LayerRange, length: int) -> int:
-    return sum(
-        torch.Size(entry.shape_at(length)).numel() * entry.dtype.itemsize
-        for (layer, _), entry in entries.items()
-        if layer in blocks.kept
-    )
+CacheEntries = dict[tuple[int, str], CacheEntry]
+"""What a slot holds, by layer and name. It is learnt from the model's first tensors, as configurations differ on it."""
 
 
 @dataclass(eq=False)
 class Slot:
+    """One run's place in a cache. Its index changes when it fills the gap that another has left."""
+
     cache: SlotCache
     index: int
 
 
 class SlotCache:
-    """Wipes and copies are queued. `flush` makes them, as a pass does before it runs."""
+    """The slots of the runs that compute one range of layers.
 
-    def __init__(self, blocks: LayerRange, entries: Entries) -> None:
-        self.blocks = blocks
+    Wipes and copies are queued. `flush` makes them, as a pass does before it runs.
+    """
+
+    def __init__(self, layers: LayerRange, entries: CacheEntries) -> None:
+        self.layers = layers
         self.entries = entries
         self.length = 0
         """What `resize` last made room for in every slot."""
         self.slots: list[Slot] = []
         self.states = Arena()
         self.tables: dict[int | None, PageTable] = {}
-        """By window."""
+        """One for each size of sliding window, where None is full attention."""
         for layer, name in entries:
-            if layer in blocks.kept:
+            if layer in layers.kept:
                 self.tensor(layer, name)
 
     @property
     def capacity(self) -> int:
-        """In slots."""
+        """The number of slots that it has room for."""
         return self.states.capacity
 
     @property
     def arenas(self) -> list[Arena]:
+        """All its device memory: the states, and the pages of each window."""
         return [self.states, *(table.arena for table in self.tables.values())]
 
-    @property
-    def _tensors(self) -> dict[Hashable, Tensor]:
-        return {key: tensor for arena in self.arenas for key, tensor in arena.tensors.items()}
-
-    def tensor(self, layer: int, name: str, entry: Entry | None = None) -> Tensor:
-        """All of one entry, which `entry` describes if it may be the first of its kind.
+    def tensor(self, layer: int, name: str, entry: CacheEntry | None = None) -> Tensor:
+        """Return one entry's tensor for all slots. `entry` describes it, if it may be the first of its kind.
 
         Keys and values come as `[pages, heads, positions, width]`, and a state as `[slots, ...]`.
         """
@@ -127,7 +118,7 @@ class SlotCache:
         return self.tables[window]
 
     def places_for(self, lengths: Sequence[int]) -> dict[Arena, int]:
-        """The capacity that each arena needs, for one slot of each length."""
+        """Return the capacity that each arena needs, for one slot of each length."""
         pages = {table.arena: table.capacity_for(lengths) for table in self.tables.values()}
         return {self.states: len(lengths), **pages}
 
@@ -137,18 +128,19 @@ class SlotCache:
         self.resize_arenas(self.places_for([length] * capacity))
 
     def resize_arenas(self, places: Mapping[Arena, int]) -> None:
+        """Give each arena this capacity."""
         if places[self.states] != self.capacity:
             self.states.resize(places[self.states], len(self.slots))
         for table in self.tables.values():
             table.resize(self.capacity, places[table.arena])
 
     def has_room(self, slots: int, length: int) -> bool:
-        """For this many more slots of this length."""
+        """Say whether this many more slots of this length fit without resizing."""
         pages = all(slots * table.pages_for(length) <= table.free for table in self.tables.values())
         return pages and len(self.slots) + slots <= self.capacity
 
     def take(self, copy_of: Slot | None = None) -> Slot:
-        """A free slot: empty, or a copy of one whose cache has at least these blocks."""
+        """Return a new slot: empty, or a copy of one whose cache has at least these layers."""
         slot = Slot(self, len(self.slots))
         self.slots.append(slot)
         self.states.wipe(slot.index)
@@ -157,11 +149,13 @@ class SlotCache:
         return slot
 
     def copy(self, source: Slot, target: Slot) -> None:
+        """Queue a copy of all that a slot holds into one of this cache's."""
         self.states.copy(source.cache.states, source.index, target.index)
         for window, table in self.tables.items():
             table.copy(source.cache.tables[window], source.index, target.index)
 
     def release(self, slot: Slot) -> None:
+        """Free a slot. The last one moves into its place, so that occupied slots stay at the front."""
         last = self.slots.pop()
         for table in self.tables.values():
             table.release(slot.index, last.index)
@@ -171,5 +165,6 @@ class SlotCache:
             self.slots[slot.index] = last
 
     def flush(self) -> None:
+        """Make the queued copies and wipes."""
         for arena in self.arenas:
             arena.flush()

@@ -13,25 +13,25 @@ from ....lens.cpu.timing import quickest
 from ....schemas.errors import first_line
 from ...devices import ranks
 from ...model.model_adapter import ModelAdapter
-from ..cache.slot_cache import Entries, Entry, LayerRange, SlotCache
-from .paged_attention import BagDecode, Decode
+from ..cache.slot_cache import CacheEntries, CacheEntry, LayerRange, SlotCache
+from .paged_attention import BagDecode, PagedDecode
 from .segments import Prefill, Segment
 from .uploads import Uploads
 
-_NAMES: dict[type[Segment], str] = {BagDecode: "paged, by weighted sums", Decode: "paged", Prefill: "gathered"}
+_NAMES: dict[type[Segment], str] = {BagDecode: "paged, by weighted sums", PagedDecode: "paged", Prefill: "gathered"}
 _LENGTHS = [5, 70, 128, 150] * 4
 _GROUP = 4  # Query heads to a key.
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
 
 
 @torch.inference_mode()
-def choose_attention(adapter: ModelAdapter, entries: Entries) -> str | None:
-    """Set `decoder.decode_kernel`. If no paged kernel works here, it returns a warning."""
-    if not (entry := next((each for each in entries.values() if each.timed), None)):
-        return None
+def choose_attention(entries: CacheEntries) -> tuple[type[Segment], str | None]:
+    """Return the decode kernel to use, and a warning if no paged kernel works here."""
+    if not (entry := next((entry for entry in entries.values() if entry.timed), None)):
+        return Prefill, None
     on_cpu, attend = entry.device.type == "cpu", _sample(entry)
     expected, sound, reason = attend(Prefill)().float(), {}, "it failed on another rank"
-    for kernel in (BagDecode, Decode) if on_cpu else (Decode,):
+    for kernel in (BagDecode, PagedDecode) if on_cpu else (PagedDecode,):
         try:
             work = attend(kernel)
             error = float((work() - expected).norm() / expected.norm())
@@ -39,29 +39,28 @@ def choose_attention(adapter: ModelAdapter, entries: Entries) -> str | None:
                 reason = f"its results differ by {error:.1%}"
         except (RuntimeError, TypeError) as failure:
             right, reason = False, first_line(failure)[:200]
-        if ranks.least(right)[0]:
+        if ranks.minimum(right)[0]:
             sound[kernel] = work
     if not sound:
-        adapter.decode_kernel = Prefill
-        return f"paged attention is off, and CUDA graphs with it, so decoding is slower: {reason}."
-    adapter.decode_kernel = quickest(sound) if on_cpu else Decode
-    return None
+        return Prefill, f"paged attention is off, and CUDA graphs with it, so decoding is slower: {reason}."
+    return quickest(sound) if on_cpu else PagedDecode, None
 
 
-def describe_kernels(adapter: ModelAdapter) -> str:
-    parts = [f"attention: {_NAMES[adapter.decode_kernel]}"]
+def describe_kernels(adapter: ModelAdapter, attention: type[Segment]) -> str:
+    """Name the kernels that were chosen, for a job's provenance."""
+    parts = [f"attention: {_NAMES[attention]}"]
     if adapter.device.type == "cpu":
         packed = any(isinstance(module, PackedLinear) for module in adapter.blocks.modules())
         parts += [f"products: {'oneDNN' if packed else 'default'}", f"screen: {adapter.head.screen_type or 'none'}"]
     return "; ".join(parts)
 
 
-def _sample(entry: Entry) -> Callable[[type[Segment]], Callable[[], Tensor]]:
-    """Given a kernel, one layer's decode step on random keys and values of this kind."""
+def _sample(entry: CacheEntry) -> Callable[[type[Segment]], Callable[[], Tensor]]:
+    """Return a function that makes, for a kernel, one layer's decode step on random keys and values of this kind."""
     (shared, width), generator = entry.shape, torch.Generator().manual_seed(0)
 
     def new_tokens(count: int) -> list[Tensor]:
-        shapes = [(len(_LENGTHS), own, count, width) for own in (_GROUP * shared, shared, shared)]
+        shapes = [(len(_LENGTHS), heads, count, width) for heads in (_GROUP * shared, shared, shared)]
         return [torch.randn(shape, generator=generator).to(entry.device, entry.dtype) for shape in shapes]
 
     cache, uploads = SlotCache(LayerRange(-1, 0), {}), Uploads(entry.device)

@@ -13,14 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..cache.slot_cache import Entry
-from .attention import Layout, Segment
+from ..cache.slot_cache import CacheEntry
+from .attention import AttentionMetadata
+from .segments import Segment
 
 _GATES = "in_proj_a", "in_proj_b"
 
 
 class SlotMixer(nn.Module):
-    """Stands in a block for its `linear_attn`."""
+    """Stands in a block for its `linear_attn`, and keeps that module's state in the slot cache."""
 
     def __init__(self, mixer: nn.Module) -> None:
         super().__init__()
@@ -29,9 +30,10 @@ class SlotMixer(nn.Module):
         self._cache_name = "cache" if "cache" in inspect.signature(mixer.forward).parameters else "cache_params"
         self.takes_padding = all(hasattr(mixer, gate) for gate in _GATES)
 
-    def forward(self, hidden_states: Tensor, attention_mask: Layout, **_: Any) -> Tensor:
-        layout = attention_mask
-        return layout.join(self._mix(each, layout.layer, hidden) for each, (hidden,) in layout.split(hidden_states[0]))
+    def forward(self, hidden_states: Tensor, attention_mask: AttentionMetadata, **_: Any) -> Tensor:
+        """Run the module on each segment, with that segment's state."""
+        layer, shares = attention_mask.layer, attention_mask.split(hidden_states[0])
+        return attention_mask.join(self._mix(segment, layer, hidden) for segment, (hidden,) in shares)
 
     def _mix(self, segment: Segment, layer: int, hidden: Tensor) -> Tensor:
         with ExitStack() as hooks:
@@ -39,9 +41,8 @@ class SlotMixer(nn.Module):
                 steps = torch.arange(segment.count, device=hidden.device)
                 padding = (steps >= segment.counts.to(hidden.device)[:, None])[:, :, None]
                 for gate in map(self.mixer.get_submodule, _GATES):
-                    hooks.enter_context(
-                        gate.register_forward_hook(lambda *call: call[2].masked_fill(padding, -torch.inf))
-                    )
+                    shut = gate.register_forward_hook(lambda *call: call[2].masked_fill(padding, -torch.inf))
+                    hooks.enter_context(shut)
             return self.mixer(hidden, **{self._cache_name: _State(segment, layer)})
 
 
@@ -53,13 +54,12 @@ class _State:
     def __init__(self, segment: Segment, layer: int) -> None:
         self._segment, self._layer = segment, layer
 
-    def _stored(self, name: str, entry: Entry | None = None) -> Tensor:
+    def _stored(self, name: str, entry: CacheEntry | None = None) -> Tensor:
         return self._segment.state(self._layer, name, entry)
 
     def update_conv_state(self, new: Tensor, *_: Any, conv_kernel_size: int, **__: Any) -> Tensor:
-        stored = self._stored(
-            "convolution", Entry((new.shape[1], conv_kernel_size), new.dtype, new.device, timed=False)
-        )
+        entry = CacheEntry((new.shape[1], conv_kernel_size), new.dtype, new.device, timed=False)
+        stored = self._stored("convolution", entry)
         whole = torch.cat([stored, new], dim=2)
         if (counts := self._segment.counts) is None:
             stored.copy_(whole[:, :, -conv_kernel_size:])
@@ -72,7 +72,7 @@ class _State:
         return self._stored("state") if (self._layer, "state") in self._segment.cache.entries else None
 
     def update_recurrent_state(self, new: Tensor, *_: Any, **__: Any) -> None:
-        self._stored("state", Entry(tuple(new.shape[1:]), new.dtype, new.device, timed=False)).copy_(new)
+        self._stored("state", CacheEntry(tuple(new.shape[1:]), new.dtype, new.device, timed=False)).copy_(new)
 
     def get_conv_state(self, *_: Any, **__: Any) -> None:
         return None

@@ -1,4 +1,4 @@
-"""The rows of a pass that attend in one call: what every such segment has, and the two kinds that read prompts."""
+"""Segments, the rows of a pass that attend in one call: what all have in common, and the two kinds for prefill."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..cache.page_table import SCRATCH, PageTable
-from ..cache.slot_cache import Entry, SlotCache
+from ..cache.slot_cache import CacheEntry, SlotCache
 from .uploads import Uploads
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Segment(ABC):
         steps = np.arange(self.count)
         self._positions = uploads.integers(self._starts[:, None] + steps)
         self.counts: Int[Tensor, " rows"] | None = None
-        """Only if they differ."""
+        """Each row's number of new tokens, or None if all have the same."""
         if self.tokens < self.rows * self.count:
             self.counts = uploads.integers(self._counts)
             ends = self._counts.cumsum()[:, None]
@@ -51,22 +51,24 @@ class Segment(ABC):
             self._real = uploads.integers(np.flatnonzero(steps < self._counts[:, None]))
         self._made: dict[Hashable, Tensor] = {}  # What all layers with one window share.
         self._plans = {window: self._plan(table) for window, table in cache.tables.items()}
-        uploads.shape.append((type(self), cache.blocks, first_slot))
+        uploads.shape.append((type(self), cache.layers, first_slot))
 
     def positions(self, device: torch.device) -> Int[Tensor, "rows count"]:
-        """A pipeline's blocks lie on several devices."""
+        """Return the new tokens' positions on this device: a pipeline's blocks lie on several."""
         return self._positions.to(device)
 
     def spread(self, packed: Float[Tensor, "tokens ..."]) -> Float[Tensor, "rows count ..."]:
+        """Turn packed tokens into padded rows."""
         padded = packed if self.counts is None else packed.index_select(0, self._spread.to(packed.device))
         return padded.unflatten(0, (self.rows, self.count))
 
     def pack(self, spread: Float[Tensor, "rows count ..."]) -> Float[Tensor, "tokens ..."]:
+        """Turn padded rows back into packed tokens."""
         padded = spread.flatten(0, 1)
         return padded if self.counts is None else padded.index_select(0, self._real.to(padded.device))
 
-    def state(self, layer: int, name: str, entry: Entry | None = None) -> Tensor:
-        """These slots' share of an entry that has no time axis."""
+    def state(self, layer: int, name: str, entry: CacheEntry | None = None) -> Tensor:
+        """Return these slots' share of an entry that has no time axis."""
         return self.cache.tensor(layer, name, entry)[self.slots]
 
     def attend(
@@ -97,14 +99,13 @@ class Segment(ABC):
         return mixed.unflatten(2, (group, -1)).flatten(1, 2)
 
     def _stored(self, layer: int, name: str, new: Tensor, window: int | None) -> tuple[Tensor, list[Tensor]]:
-        """The entry's pages, and the plan for its window."""
-        stored = self.cache.tensor(
-            layer, name, Entry((new.shape[1], new.shape[3]), new.dtype, new.device, True, window)
-        )
+        """Return an entry's pages, and the plan for its window."""
+        entry = CacheEntry((new.shape[1], new.shape[3]), new.dtype, new.device, True, window)
+        stored = self.cache.tensor(layer, name, entry)
         if window not in self._plans:  # Only in a model's first pass, which shows what it keeps.
             self._plans[window] = self._plan(self.cache.tables[window])
             self.cache.flush()
-        return stored, [each.to(new.device) for each in self._plans[window]]
+        return stored, [index.to(new.device) for index in self._plans[window]]
 
     @abstractmethod
     def remember(
@@ -114,7 +115,7 @@ class Segment(ABC):
 
     @abstractmethod
     def mask(self, window: int | None, device: torch.device) -> Bool[Tensor, "rows 1 count seen"]:
-        """Which of those each new token sees."""
+        """Return which of the keys from `remember` each new token sees."""
 
     @abstractmethod
     def _plan(self, table: PageTable) -> Sequence[Tensor]: ...
@@ -130,19 +131,22 @@ class _Writes(NamedTuple):
 
 
 class Prefill(Segment):
-    """Any number of new tokens for each slot. They are written last: the first still need what later ones replace."""
+    """A segment of any number of new tokens for each slot.
+
+    They are written last: the first still need what later ones replace.
+    """
 
     def _plan(self, table: PageTable) -> Sequence[Tensor]:
         lengths = (self._starts + self._counts)[: len(self.cache.slots) - self.slots.start]
         for page in table.extend(self.slots.start, lengths).tolist():
             table.arena.wipe(page)
-        own = table.table[self.slots]
-        past = own[:, : table.pages_for(self._starts.max())]
+        by_slot = table.table[self.slots]
+        past = by_slot[:, : table.pages_for(self._starts.max())]
         steps, counts = np.arange(self.count), self._counts[:, None]
         rows, steps = np.nonzero((steps < counts) & (steps >= counts - table.ring))
         pages, places = np.divmod((self._starts[rows] + steps) % table.ring, table.page_size)
         # A row is padded with a page of its own, since another's might hold a NaN.
-        plan = np.where(past == SCRATCH, own[:, :1], past), rows, steps, own[rows, pages], places
+        plan = np.where(past == SCRATCH, by_slot[:, :1], past), rows, steps, by_slot[rows, pages], places
         return _Writes(*map(self._uploads.integers, plan))
 
     def remember(self, layer: int, name: str, new: Tensor, window: int | None) -> Tensor:
@@ -155,7 +159,7 @@ class Prefill(Segment):
         return seen
 
     def _earlier(self, window: int | None) -> int:
-        """The most stored positions that any row has."""
+        """Return the most stored positions that any row has."""
         return min(int(self._starts.max()), window or self.end)
 
     def mask(self, window: int | None, device: torch.device) -> Tensor:
@@ -167,13 +171,13 @@ class Prefill(Segment):
         return ((seen >= 0) & (distance >= 0) & (distance < ring))[:, None]
 
 
-class Whole(Prefill):
-    """Texts that start and end in this pass, so that nothing is stored."""
+class UncachedPrefill(Prefill):
+    """A segment of texts that start and end in this pass, so that nothing is stored."""
 
     def remember(self, layer: int, name: str, new: Tensor, window: int | None) -> Tensor:
         return new
 
-    def state(self, layer: int, name: str, entry: Entry | None = None) -> Tensor:
+    def state(self, layer: int, name: str, entry: CacheEntry | None = None) -> Tensor:
         entry = entry or self.cache.entries[layer, name]
         return torch.zeros(self.rows, *entry.shape, dtype=entry.dtype, device=entry.device)
 

@@ -11,15 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Each = TypeVar("Each")
+Element = TypeVar("Element")
 
 _SIZES = (8, 32, 64, 128, 192, 256, 384, 512, 768)
-_LENGTH_STEP = 128
 _FEWEST_PAGES, _FEWEST_WIPES = 64, 32
 
 
 class Uploads:
-    """For a step that is not captured: each list goes at once, and nothing is padded."""
+    """Sends a plan's numbers for a step that is not captured: each list goes at once, and nothing is padded."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -27,38 +26,40 @@ class Uploads:
         """All that the device's work depends on, besides the numbers."""
 
     def integers(self, values: Any) -> Tensor:
+        """Return these integers on the device."""
         return torch.from_numpy(np.array(values, np.int64)).to(self.device)
 
     def floats(self, values: Sequence[Sequence[float]]) -> Tensor:
+        """Return these numbers on the device, in float64."""
         return self.integers(np.array(values, np.float64).view(np.int64)).view(torch.float64)
 
     def size(self, count: int) -> int:
+        """Return the length to which a list of this many is padded."""
         return count
 
-    def length(self, positions: int) -> int:
-        return positions
-
     def pages(self, count: int) -> int:
+        """Return the number to which this many pages are padded."""
         return count
 
     def wipes(self, count: int) -> int:
+        """Return the number to which this many pages to wipe are padded."""
         return count
 
     def mark(self) -> None:
-        """What has been uploaded so far holds for later steps too."""
+        """Note that what has been uploaded so far holds for later steps too."""
         self._shape_kept = len(self.shape)
 
     def rewind(self) -> None:
         """Drop what came after the mark, to upload the next step's numbers in its place."""
         del self.shape[self._shape_kept :]
 
-    def padded(self, values: Sequence[Each]) -> list[Each]:
-        """The last is repeated. Whatever is done to it twice must give the same twice."""
+    def padded(self, values: Sequence[Element]) -> list[Element]:
+        """Pad a list by repeating its last element. Whatever is done to that twice must give the same twice."""
         return [*values, *list(values[-1:]) * (self.size(len(values)) - len(values))]
 
 
 class StagedUploads(Uploads):
-    """For a captured step: lists are padded to a few sizes, and go in one copy to their places in a fixed buffer."""
+    """Sends a captured step's numbers: lists are padded to a few sizes, and go in one copy into a fixed buffer."""
 
     def __init__(self, buffer: Tensor) -> None:
         super().__init__(buffer.device)
@@ -81,15 +82,12 @@ class StagedUploads(Uploads):
     def size(self, count: int) -> int:
         return next((size for size in _SIZES if size >= count), count + -count % 256)
 
-    def length(self, positions: int) -> int:
-        return positions + -positions % _LENGTH_STEP
-
     def pages(self, count: int) -> int:
-        """Four sizes to each doubling."""
+        """Round up to one of four sizes to each doubling."""
         return count + -count % max(1 << count.bit_length() >> 3, _FEWEST_PAGES)
 
     def wipes(self, count: int) -> int:
-        """Most steps need just the first size."""
+        """Round up to a size, of which most steps need just the first."""
         return _FEWEST_WIPES if count <= _FEWEST_WIPES else self.size(count)
 
     def mark(self) -> None:
@@ -102,4 +100,5 @@ class StagedUploads(Uploads):
         del self._arrays[arrays:]
 
     def send(self) -> None:
+        """Copy all lists to the device."""
         self._buffer[: self._filled].copy_(torch.from_numpy(np.concatenate(self._arrays)))

@@ -17,7 +17,7 @@ from ....schemas.edits.interface.edit import Edit
 from ....schemas.edits.interface.edit_context import Change
 from ..forward.forward_pass import ForwardPass, Row
 from ..forward.uploads import Uploads
-from ..streams import Given
+from ..streams import PromptStates
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -32,7 +32,7 @@ class Member(NamedTuple):
     """The row of the run that the edit takes its change from, if it has one."""
     steps: Sequence[int]
     """Which of the row's tokens are edited."""
-    given: Given
+    prompt_states: PromptStates
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class PassTensors:
     clean: ForwardPass
     guard: Int[Tensor, "clean_tokens guard"]
     changes: Float[Tensor, "tokens d"]
-    """At the present layer, of the runs that have had their turn."""
+    """The changes at the present layer, in the runs that have had their turn."""
     shifts: Float[Tensor, "tokens 2"]
-    """Likewise, a swap's change of coordinates."""
+    """A swap's change of coordinates, in the same runs."""
 
 
 class EditBatch:
@@ -103,8 +103,8 @@ class _BatchContext(LensContext):
     def from_prompt(self) -> Tensor:
         return torch.cat(
             [
-                edit.spread(given[edit][self.layer], [row.start + step for step in steps])
-                for edit, row, _, steps, given in self.batch.members
+                edit.spread(kept[edit][self.layer], [row.start + step for step in steps])
+                for edit, row, _, steps, kept in self.batch.members
             ]
         )
 

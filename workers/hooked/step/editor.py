@@ -6,7 +6,7 @@ edits are made in float32 and cast back once, and what its followers get is the 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -22,18 +22,13 @@ from .edit_batch import EditBatch, Member, PassTensors
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
+EditedRows = dict[tuple[Stream, Edit], Row]
+
 
 class Editor:
-    """Making one only plans it, on the host."""
+    """The visitor of the edited pass, which changes its hidden states. Making one only plans it, on the host."""
 
-    def __init__(
-        self,
-        edited: ForwardPass,
-        rows: Mapping[tuple[Stream, Edit], Row],
-        clean: ForwardPass,
-        lens: Lens,
-        keep_log: bool,
-    ) -> None:
+    def __init__(self, edited: ForwardPass, rows: EditedRows, clean: ForwardPass, lens: Lens, keep_log: bool) -> None:
         self._edited, self._clean, self._lens = edited, clean, lens
         self._log: dict[int, list[Tensor]] | None = {} if keep_log else None
         alike: dict[tuple[tuple[int, int, Hashable], tuple[int, ...]], list[Member]] = {}  # By kind and layers.
@@ -43,47 +38,47 @@ class Editor:
                 for part in run.parts:
                     part.move_to(stream.tokens, row.start, len(row.ids))
                     followed = rows[stream, part.followed] if part.followed else row
-                    for layers, steps in part.acts:
-                        member = Member(part.edit, row, followed, steps, stream.given)
+                    for layers, steps in part.targets:
+                        member = Member(part.edit, row, followed, steps, stream.prompt_states)
                         alike.setdefault((part.kind, layers), []).append(member)
         places: dict[tuple[int, int, int, Hashable], list[Any]] = {}  # By layer and kind: keys of `alike`.
         for kind, layers in alike:
             for layer in layers:
                 places.setdefault((layer, *kind), []).append((kind, layers))
         self._turns: dict[int, dict[int, list[EditBatch]]] = {}
-        groups: dict[Hashable, tuple[int, EditBatch]] = {}  # Most often a band's layers all have the same members.
+        batches: dict[Hashable, tuple[int, EditBatch]] = {}  # Most often a band's layers all have the same members.
         for place in sorted(places, key=lambda place: (place[:3], str(place[3]))):
-            if (key := tuple(places[place])) not in groups:
-                members = [member for each in key for member in alike[each]]
-                groups[key] = len(groups), EditBatch(edited.uploads.padded(members), edited.uploads)
-            self._turns.setdefault(place[0], {}).setdefault(place[1], []).append(groups[key][1])
-            edited.uploads.shape.append((place, groups[key][0]))
+            if (key := tuple(places[place])) not in batches:
+                members = [member for kind_and_layers in key for member in alike[kind_and_layers]]
+                batches[key] = len(batches), EditBatch(edited.uploads.padded(members), edited.uploads)
+            self._turns.setdefault(place[0], {}).setdefault(place[1], []).append(batches[key][1])
+            edited.uploads.shape.append((place, batches[key][0]))
 
     def begin(self, guard: Int[Tensor, "clean_tokens guard"]) -> None:
-        """Once the clean pass has run."""
+        """Start the counts afresh, and take the guard sets, once the clean pass has run."""
         size, width = self._edited.size, self._clean.hidden.shape[1]
         self.share_sums = torch.zeros(size, device=guard.device)
         self.applied = torch.zeros_like(self.share_sums)
         """Per token, counted on the device as edits happen: the engine checks that none was skipped."""
-        changes, shifts = (self.applied.new_zeros(size, each) for each in (width, 2))
-        self._around = PassTensors(self._lens, self._edited, self._clean, guard, changes, shifts)
+        changes, shifts = (self.applied.new_zeros(size, columns) for columns in (width, 2))
+        self._tensors = PassTensors(self._lens, self._edited, self._clean, guard, changes, shifts)
 
     def __call__(self, layer: int, hidden: Float[Tensor, "tokens d"]) -> None:
         if layer not in self._turns:
             return
-        live, changes = hidden.to(torch.float32, copy=True), self._around.changes
+        live, changes = hidden.to(torch.float32, copy=True), self._tensors.changes
         norms, touched = live.norm(dim=1), torch.zeros_like(self.applied, dtype=torch.bool)
-        selected = [self._around.guard.new_empty(len(hidden), 0)]
+        selected = [self._tensors.guard.new_empty(len(hidden), 0)]
         for turn in self._turns[layer].values():
-            for group in turn:
-                before = live[group.tokens]
-                added, ids, shift = group.change(self._around, layer, before)
-                live[group.tokens] = before + added
+            for batch in turn:
+                before = live[batch.tokens]
+                added, ids, shift = batch.change(self._tensors, layer, before)
+                live[batch.tokens] = before + added
                 if shift is not None:
-                    self._around.shifts[group.tokens] = shift
-                touched.index_fill_(0, group.tokens, True)
+                    self._tensors.shifts[batch.tokens] = shift
+                touched.index_fill_(0, batch.tokens, True)
                 if self._log is not None and ids is not None:
-                    selected.append(ids.new_full((len(hidden), ids.shape[1]), -1).index_copy_(0, group.tokens, ids))
+                    selected.append(ids.new_full((len(hidden), ids.shape[1]), -1).index_copy_(0, batch.tokens, ids))
             torch.sub(live.to(hidden.dtype).float(), hidden.float(), out=changes)
         hidden.copy_(live)
         sizes = torch.where(touched, changes.norm(dim=1), 0)
@@ -94,7 +89,7 @@ class Editor:
             self._log[layer] = [touched, sizes, shares, torch.cat(selected, dim=1)]
 
     def changes(self, row: Row) -> Iterator[Changes]:
-        """From the log."""
+        """Yield what was done to a row at each layer. It needs `keep_log`."""
         assert self._log is not None
         for layer, columns in self._log.items():
             columns[:] = (column.cpu() for column in columns)

@@ -18,16 +18,18 @@ from ..forward.uploads import StagedUploads
 
 Compute = Callable[[], list[Tensor]]
 Capture = Callable[[Compute], Compute]
-"""It records the device's work without its effects. What it returns does that work again, into the same tensors."""
+"""Records the device's work without its effects, and returns a function that does that work, into the same tensors."""
 
 _BUFFER, _MOST_GRAPHS = 1 << 20, 64
 
 
 class CaptureFailed(RuntimeError):
-    """The step was not done."""
+    """A step could not be captured as a graph, and was not done."""
 
 
 class CudaCapture:
+    """The `Capture` that makes real CUDA graphs."""
+
     def __init__(self) -> None:
         self._pool: Any = torch.cuda.graph_pool_handle()  # One step runs at a time, so all graphs share their memory.
 
@@ -48,24 +50,27 @@ class CudaCapture:
 
 
 class Graphs:
+    """An engine's captured steps, by the shape of their plans."""
+
     def __init__(self, device: torch.device, new_capture: Callable[[], Capture] = CudaCapture) -> None:
         self._buffer, self._new_capture = torch.zeros(_BUFFER, dtype=torch.long, device=device), new_capture
         self.replays = 0
         self.paused = False
-        """Steps are then padded alike, but run eagerly."""
+        """Whether steps run eagerly, though padded as for a graph."""
         self.forget()
 
     def forget(self) -> None:
-        """A graph holds the addresses of the cache, so it must go when they change."""
+        """Drop all graphs. They hold the addresses of the cache, so they must go when those change."""
         self._capture = self._new_capture()
         self._graphs: dict[Hashable, Compute] = {}
         self._seen: set[Hashable] = set()
 
     def uploads(self) -> StagedUploads:
+        """Return the uploads for a new plan, in the buffer that all graphs read."""
         return StagedUploads(self._buffer)
 
     def run(self, uploads: StagedUploads, compute: Compute) -> list[Tensor]:
-        """The results hold until the next step."""
+        """Do a step eagerly, or capture it, or replay it. Its results hold until the next step."""
         uploads.send()
         shape = tuple(uploads.shape)
         if self.paused or not uploads.fits or shape not in self._seen:
@@ -79,7 +84,7 @@ class Graphs:
                 self._graphs[shape] = self._capture(compute)
             except RuntimeError as error:
                 failure = error
-            if not ranks.least(failure is None)[0]:
+            if not ranks.minimum(failure is None)[0]:
                 raise CaptureFailed(str(failure or "another rank could not capture a step")) from failure
         self.replays += 1
         return self._graphs[shape]()

@@ -20,16 +20,16 @@ def plan_guard_sets(rows: Mapping[Stream, Sequence[Row]], readouts: Sequence[Req
     for stream, (clean, *_) in rows.items():
         for run, _ in stream.edited:
             if run.guard:
-                due += [(clean, steps, run.guard) for part in run.parts for _, steps in part.acts]
+                due += [(clean, steps, run.guard) for part in run.parts for _, steps in part.targets]
     return {row.offset + step for row, steps, _ in due for step in steps}, max({1, *(size for *_, size in due)})
 
 
-def likeliest_next_tokens(done: ForwardPass, scored: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def likeliest_next_tokens(forward: ForwardPass, scored: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Return the k likeliest tokens after each `scored` token of a pass, and whether its logits were finite.
 
     Of the clean pass, these are the guard sets. Both results have a row for every token of the pass, scored or not.
     """
-    ids, finite = done.ids.new_zeros(done.size, k), done.ids.new_ones(done.size).bool()
+    ids, finite = forward.ids.new_zeros(forward.size, k), forward.ids.new_ones(forward.size).bool()
     if len(scored):
-        ids[scored], finite[scored] = done.adapter.head.top(done.hidden[scored], k)
+        ids[scored], finite[scored] = forward.adapter.head.top(forward.hidden[scored], k)
     return ids, finite

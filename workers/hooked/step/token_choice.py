@@ -16,34 +16,37 @@ from ..streams import ActiveTrial
 _DRAWN_AT_ONCE = 32
 
 
-def draw(done: ForwardPass, ends: Mapping[ActiveTrial, int]) -> dict[ActiveTrial, int]:
-    """The next token of each trial that samples. `ends` has the place of each trial's last token in the pass."""
-    groups: dict[tuple[float, float, int | None], list[tuple[ActiveTrial, int, int, int]]] = {}
+def draw(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> dict[ActiveTrial, int]:
+    """Return the next token of each trial that samples. `ends` has the place of each trial's last token in the pass."""
+    by_settings: dict[tuple[float, float, int | None], list[tuple[ActiveTrial, int, int, int]]] = {}
     for active, end in ends.items():
         if asked := active.trial.decoding.sampling:
             settings = asked.temperature, asked.top_p, asked.top_k
-            groups.setdefault(settings, []).append((active, end, asked.key, len(active.token_ids)))
+            by_settings.setdefault(settings, []).append((active, end, asked.key, len(active.token_ids)))
     drawn: dict[ActiveTrial, int] = {}
-    for settings, members in groups.items():
+    for settings, members in by_settings.items():
         for first in range(0, len(members), _DRAWN_AT_ONCE):
             trials, *columns = zip(*members[first : first + _DRAWN_AT_ONCE], strict=True)
-            tokens, keys, steps = map(done.index, columns)
-            logits = done.adapter.logits(done.hidden[tokens])
+            tokens, keys, steps = map(forward.index, columns)
+            logits = forward.adapter.logits(forward.hidden[tokens])
             chosen = sample(logits, keys, steps, *settings)
             drawn.update(zip(trials, chosen.tolist(), strict=True))
     return drawn
 
 
-def score_candidates(done: ForwardPass, ends: Mapping[ActiveTrial, int]) -> None:
-    groups: dict[int, list[ActiveTrial]] = {}
+def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> None:
+    """Record the candidates' scores for each trial that has some, and has just read its prompt."""
+    by_count: dict[int, list[ActiveTrial]] = {}
     for active in ends:
         if active.trial.candidates and not active.token_ids:
-            groups.setdefault(len(active.trial.candidates), []).append(active)
-    for trials in (group[rows] for group in groups.values() for rows in done.adapter.head.chunks(len(group))):
-        hidden = done.hidden[done.index([ends[active] for active in trials])]
-        logits = done.adapter.logits(hidden)
-        columns = *score(logits, done.index([active.trial.candidates for active in trials])), logits.argmax(1)
-        for active, finite, *own in zip(trials, *(each.tolist() for each in (sound(hidden), *columns)), strict=True):
-            active.recordings.scores = Scores(*own)
-            if not finite or not all(map(math.isfinite, own[0] + own[1])):
+            by_count.setdefault(len(active.trial.candidates), []).append(active)
+    for trials in (alike[rows] for alike in by_count.values() for rows in forward.adapter.head.chunks(len(alike))):
+        hidden = forward.hidden[forward.index([ends[active] for active in trials])]
+        logits = forward.adapter.logits(hidden)
+        columns = *score(logits, forward.index([active.trial.candidates for active in trials])), logits.argmax(1)
+        for active, finite, *scores in zip(
+            trials, *(column.tolist() for column in (sound(hidden), *columns)), strict=True
+        ):
+            active.recordings.scores = Scores(*scores)
+            if not finite or not all(map(math.isfinite, scores[0] + scores[1])):
                 active.error = "a hidden state or logit is not finite. Check the model's weights and the lens."

@@ -13,21 +13,26 @@ from ...lens.lens import Lens
 from ...lens.projection import parallel
 from ...schemas.edits.interface.edit import Edit
 from ..model.model_adapter import ModelAdapter
-from .cache.slot_cache import Entries, LayerRange, SlotCache
+from .cache.slot_cache import CacheEntries, LayerRange, SlotCache
 from .forward.forward_pass import ForwardPass, Row
-from .streams import Given
+from .forward.segments import Prefill, Segment
+from .streams import PromptStates
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
 
-class Preparation:
-    def __init__(self, adapter: ModelAdapter, lens: Lens, entries: Entries) -> None:
-        self._adapter, self._lens, self._entries = adapter, lens, entries
+class EditPreparer:
+    """Checks edits, and reads the clean prompts that they need, before their trials start."""
+
+    def __init__(
+        self, adapter: ModelAdapter, lens: Lens, entries: CacheEntries, kernel: type[Segment] = Prefill
+    ) -> None:
+        self._adapter, self._lens, self._entries, self._kernel = adapter, lens, entries, kernel
         self._is_parallel = lru_cache(4096)(self._measure)  # A sweep asks about each pair and layer many times.
 
-    def objection(self, edit: Edit | None) -> str | None:
-        """Why the edit can't be made."""
+    def why_unusable(self, edit: Edit | None) -> str | None:
+        """Return the reason why an edit can't be made, or None if it can."""
         for single in edit.evaluated() if edit else ():
             for layer in single.layers if (pair := single.needs.independent_pair) else ():
                 if self._is_parallel(pair, layer):
@@ -37,24 +42,24 @@ class Preparation:
     def _measure(self, pair: tuple[int, int], layer: int) -> bool:
         return bool(parallel(self._lens.directions(layer, torch.tensor([pair], device=self._adapter.device))))
 
-    def given(self, edits: Iterable[Edit | None], step_tokens: int) -> Given:
+    def read_prompts(self, edits: Iterable[Edit | None], step_tokens: int) -> PromptStates:
         """Read the whole prompts that these edits need, and return what each keeps of them."""
         by_prompt: dict[tuple[int, ...], set[Edit]] = {}
         for single in (single for edit in filter(None, edits) for single in edit.evaluated()):
             if prompt := single.needs.prompt:
                 by_prompt.setdefault(prompt, set()).add(single)
-        given: dict[Edit, dict[int, Tensor]] = {}
+        kept: dict[Edit, dict[int, Tensor]] = {}
         for prompt, readers in by_prompt.items():
             states = self._clean_states(prompt, {layer for edit in readers for layer in edit.layers}, step_tokens)
-            given |= {edit: {layer: edit.keep(states[layer]) for layer in edit.layers} for edit in readers}
-        return given
+            kept |= {edit: {layer: edit.keep(states[layer]) for layer in edit.layers} for edit in readers}
+        return kept
 
     def _clean_states(self, ids: Sequence[int], layers: Collection[int], most: int) -> dict[int, Float[Tensor, "n d"]]:
         cache = SlotCache(LayerRange(-1, max(layers), cached=len(ids) > most), self._entries)
         cache.resize(1, len(ids))
         slot, saved = cache.take(), []
         for start in range(0, len(ids), most):
-            piece = ForwardPass(self._adapter, [Row(slot, ids[start : start + most], start)])
+            piece = ForwardPass(self._adapter, [Row(slot, ids[start : start + most], start)], kernel=self._kernel)
             piece.run(save=layers)
             saved.append(piece.saved)
-        return {layer: torch.cat([each[layer] for each in saved]).float() for layer in layers}
+        return {layer: torch.cat([by_layer[layer] for by_layer in saved]).float() for layer in layers}
