@@ -40,7 +40,7 @@ def main() -> None:
         print(engine.warning)
     for graphs in dict.fromkeys([engine.graphs, None]):
         engine.graphs, began = graphs, time.monotonic()
-        rate = sum(len(each.token_ids) for each in engine.generate(trials)) / (time.monotonic() - began)
+        rate = sum(len(output.token_ids) for output in engine.generate(trials)) / (time.monotonic() - began)
         print(f"{'with graphs' if graphs else 'without graphs':<16}{rate:8.1f} tokens/s, {rate / plain:.1f} x plain")
 
 

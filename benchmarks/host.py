@@ -14,12 +14,12 @@ import torch
 from shapes import engine_of, random_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from jsvc.schemas.edits.ablate_top import AblateTop
-from jsvc.schemas.edits.matched_random import MatchedRandom
-from jsvc.schemas.runtime.trials import Decoding, Key, Trial, Unit
-from jsvc.workers.devices.memory import Limits
-from jsvc.workers.hooked.hooked_engine import HookedEngine
-from jsvc.workers.hooked.step.graphs import Compute, Graphs
+# These are the first release's paths and names, which still work: `speed.py` runs this file on that release too.
+from jsvc.schemas.edits import AblateTop, MatchedRandom
+from jsvc.schemas.trials import Decoding, Key, Trial, Unit
+from jsvc.workers.graphs import Compute, Graphs
+from jsvc.workers.hooked import HookedEngine
+from jsvc.workers.memory import Limits
 
 TRIALS, WARM_UP, STEPS = 256, 12, 24
 TINY = {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 64, "hidden_size": 32, "intermediate_size": 8}
@@ -58,8 +58,8 @@ def loaded(count: int, arms: int, replies: list[int]) -> HookedEngine:
     engine.limits = Limits(TRIALS, 1 << 33, 1 << 14)
     for number, reply in zip(range(count), replies, strict=False):
         item, arm = divmod(number, arms)
-        own = random.Random(item)
-        ids = tuple(own.choices(range(model.config.vocab_size), k=own.randint(4, 24)))
+        chance = random.Random(item)
+        ids = tuple(chance.choices(range(model.config.vocab_size), k=chance.randint(4, 24)))
         ablated = AblateTop(tuple(matrices), ((0, len(ids) + max(replies)),), 10, 10)
         edit = [ablated, None, *(MatchedRandom(ablated, "applied", 3 * item + seed) for seed in range(3))][arm]
         trials.append(Trial(Key(str(item), "random", str(arm)), ids, Decoding(reply), edit))

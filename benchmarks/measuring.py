@@ -46,8 +46,8 @@ def submit(spec: dict[str, Any], sql: str = "SELECT 1", variables: Mapping[str, 
     with tempfile.TemporaryDirectory() as store:
         (path := Path(store, "spec.json")).write_text(json.dumps(job(spec)))
         command = [Path(sys.executable).with_name("jsvc"), "submit", path, "--store", store, "--json"]
-        (part,) = json.loads(output_of(command, variables or {}))[0]["models"]
-        return Submitted(*(part[name] for name in Submitted._fields[:-1]), query(sql, store).to_pylist())
+        (model_record,) = json.loads(output_of(command, variables or {}))[0]["models"]
+        return Submitted(*(model_record[name] for name in Submitted._fields[:-1]), query(sql, store).to_pylist())
 
 
 def output_of(command: Sequence[Any], variables: Mapping[str, str]) -> bytes:
@@ -86,9 +86,9 @@ def with_huge_pages(main: Callable[[], None]) -> None:
 def product_rate() -> float:
     """Operations a second in a large float32 product, at best, by the quicker of torch's two libraries."""
     rows, weight, best = torch.randn(1024, 1024), torch.randn(2048, 1024), 0.0
-    for own in [weight, packed(weight)] * 20:
+    for matrix in [weight, packed(weight)] * 20:
         began = time.perf_counter()
-        product(rows, own) if own.is_mkldnn else rows @ own.T
+        product(rows, matrix) if matrix.is_mkldnn else rows @ matrix.T
         best = max(best, 2 * len(rows) * weight.numel() / (time.perf_counter() - began))
     return best
 

@@ -24,7 +24,7 @@ def main(lens: str | None, chains: int) -> None:
         shuffled = (" ".join(random.Random(n).choices(texts, k=40)) for n in range(count))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "chains.json")
-            path.write_text(json.dumps([tokenizer.decode(tokenizer(each).input_ids[:1000]) for each in shuffled]))
+            path.write_text(json.dumps([tokenizer.decode(tokenizer(text).input_ids[:1000]) for text in shuffled]))
             spec = {
                 "kind": "read",
                 "lens": a_lens(lens),

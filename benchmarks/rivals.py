@@ -29,7 +29,7 @@ def load(work: Work) -> Any:
 
 def padded(prompts: list[list[int]]) -> tuple[Tensor, Tensor]:
     longest = max(map(len, prompts))
-    ids = torch.tensor([[-1] * (longest - len(each)) + each for each in prompts], device=DEVICE)
+    ids = torch.tensor([[-1] * (longest - len(prompt)) + prompt for prompt in prompts], device=DEVICE)
     return ids.clamp(min=0), (ids >= 0).long()
 
 
@@ -40,7 +40,9 @@ def cut(rows: Tensor, work: Work) -> list[list[int]]:
 
 def plain(work: Work) -> Rival:
     generate = partial(plain_script.generate, load(work), work["matrices"])
-    return lambda prompts, new: [generate(each, new, work["stop_ids"], arm) for each in prompts for arm in work["arms"]]
+    return lambda prompts, new: [
+        generate(prompt, new, work["stop_ids"], arm) for prompt in prompts for arm in work["arms"]
+    ]
 
 
 def batched_generate(work: Work) -> Rival:
@@ -63,8 +65,8 @@ def vllm(work: Work) -> Rival:
 
     def generate(prompts: list[list[int]], new: int) -> list[list[int]]:
         settings = SamplingParams(temperature=0, max_tokens=new, stop_token_ids=work["stop_ids"])
-        outputs = engine.generate([{"prompt_token_ids": each} for each in prompts], settings, use_tqdm=False)
-        return [list(each.outputs[0].token_ids) for each in outputs]
+        outputs = engine.generate([{"prompt_token_ids": prompt} for prompt in prompts], settings, use_tqdm=False)
+        return [list(output.outputs[0].token_ids) for output in outputs]
 
     return generate
 
@@ -79,7 +81,7 @@ def ablating(work: Work, run: Callable[[Tensor, dict[str, Any], Edits], Tensor])
         return hidden.index_put((real,), -change, accumulate=True)
 
     def top(states: Tensor, k: int) -> Tensor:
-        return torch.cat([model.lm_head(model.model.norm(each)).topk(k).indices for each in states.split(128)])
+        return torch.cat([model.lm_head(model.model.norm(chunk)).topk(k).indices for chunk in states.split(128)])
 
     @torch.no_grad()
     def generate(prompts: list[list[int]], new: int) -> list[list[int]]:
@@ -88,7 +90,7 @@ def ablating(work: Work, run: Callable[[Tensor, dict[str, Any], Edits], Tensor])
             real, positions = mask[:, -ids.shape[1] :].bool(), (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
             inputs = {"attention_mask": mask, "position_ids": positions, "use_cache": True, "logits_to_keep": 1}
             guard = top(run(ids, inputs | {"past_key_values": clean}, {})[real], 10)
-            edits = {layer: partial(ablate, each, real, guard) for layer, each in work["matrices"].items()}
+            edits = {layer: partial(ablate, matrix, real, guard) for layer, matrix in work["matrices"].items()}
             written.append(ids := top(run(ids, inputs | {"past_key_values": edited}, edits)[:, -1], 1))
             mask = torch.cat([mask, mask[:, -1:]], 1)
         return cut(torch.cat(written, 1), work)
@@ -132,7 +134,7 @@ def transformer_lens(work: Work) -> Rival:
 
 def main(name: str, path: str) -> None:
     work = torch.load(path, map_location=DEVICE)
-    rival = {each.__name__: each for each in (plain, batched_generate, vllm, nnsight, transformer_lens)}[name](work)
+    rival = {make.__name__: make for make in (plain, batched_generate, vllm, nnsight, transformer_lens)}[name](work)
     rival([work["prompts"][0][:8]], 2)  # Warm up.
     began = time.monotonic()
     texts = rival(work["prompts"], work["new_tokens"])

@@ -36,13 +36,13 @@ def main() -> None:
         folder = Path(name)
         spec = study(folder, tiny.save_model(folder / "model", tiny.FAMILIES["llama"]()), items=5000)
         spec = changed(spec, {"formats.chat": ..., "formats.raw.max_new_tokens": 8, "conditions.control.seeds": 3})
-        each = {}
+        per_item = {}
         for count in (500, 5000):
             # The last items, so that both jobs' prompts are equally long.
             (record,) = submit(changed(spec, {"name": f"n{count}", "items.offset": 5000 - count}), folder / "results")
-            each[count] = record.seconds / count
-            print(f"{count:>5} items  {1000 * each[count]:.1f} ms each, {record.trials_done} rows")
-        print(f"ratio        {each[5000] / each[500]:.2f}")
+            per_item[count] = record.seconds / count
+            print(f"{count:>5} items  {1000 * per_item[count]:.1f} ms each, {record.trials_done} rows")
+        print(f"ratio        {per_item[5000] / per_item[500]:.2f}")
         print(f"driver peak  {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
 
         def command(*words: Any) -> float:

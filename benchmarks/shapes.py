@@ -5,11 +5,12 @@ from typing import Any
 import torch
 import transformers as hf
 
-from jsvc.lens.lens import Lens
-from jsvc.schemas.runtime.hardware import Placement, Site
-from jsvc.workers.engine import start_hooked
-from jsvc.workers.hooked.hooked_engine import HookedEngine
-from jsvc.workers.model.model_adapter import ModelAdapter
+# These are the first release's paths and names, which still work: `speed.py` runs this file on that release too.
+from jsvc.lens.directions import Lens
+from jsvc.schemas.hardware import Placement, Site
+from jsvc.workers.decoder import Decoder
+from jsvc.workers.hooked import HookedEngine
+from jsvc.workers.replica import start_hooked
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _NAMES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
@@ -34,7 +35,10 @@ _NARROW |= {"vocab_size": 999, "linear_num_key_heads": 1, "linear_num_value_head
 def random_model(
     shape: str, dtype: torch.dtype, narrow: bool = False, **changes: int
 ) -> tuple[Any, dict[int, torch.Tensor]]:
-    """Also a lens. `narrow` keeps the depth and the kinds of layer, and is for trying the scripts without a card."""
+    """Return a model and a lens.
+
+    `narrow` keeps the depth and the kinds of layer, and is for trying the scripts without a card.
+    """
     kind, sizes, band = SHAPES[shape]
     torch.manual_seed(0)
     with torch.device(DEVICE):
@@ -45,7 +49,7 @@ def random_model(
 
 
 def engine_of(model: Any, matrices: dict[int, torch.Tensor]) -> HookedEngine:
-    """The model's own forward no longer works afterwards."""
-    adapter = ModelAdapter(model, model.config.vocab_size)
+    """Start a hooked engine on the model, whose own forward no longer works afterwards."""
+    decoder = Decoder(model, model.config.vocab_size)
     site = Site(Placement("single", 1, DEVICE == "cuda", 0))
-    return start_hooked(adapter, Lens(adapter.head, matrices), lambda ids: "", site)
+    return start_hooked(decoder, Lens(decoder.head, matrices), lambda ids: "", site)

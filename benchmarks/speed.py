@@ -87,8 +87,8 @@ class Bench:
                 first = (len(rows) - self._plain_items) // 2
                 rows = sorted(rows, key=lambda row: len(row["prompt_ids"]))[first : first + self._plain_items]
             if theirs := _rival(name, work | {"prompts": [row["prompt_ids"] for row in rows]}, caps):
-                own = self.note(f"{title}: {name}, tokens/s", sum(map(len, theirs["texts"])) / theirs["seconds"])
-                self.note(f"{title}: jsvc over {name}", rate / own)
+                their_rate = self.note(f"{title}: {name}, tokens/s", sum(map(len, theirs["texts"])) / theirs["seconds"])
+                self.note(f"{title}: jsvc over {name}", rate / their_rate)
                 same = [row["token_ids"] == text for row, text in zip(rows, theirs["texts"][:: len(arms)], strict=True)]
                 self.note(f"{title}: share of {name}'s texts that are jsvc's", statistics.mean(same))
         return ours
@@ -152,7 +152,7 @@ class Bench:
 
     def host(self) -> None:
         ours, first = (
-            json.loads(output_of([sys.executable, HERE / "host.py"], each)) for each in ({}, first_release())
+            json.loads(output_of([sys.executable, HERE / "host.py"], variables)) for variables in ({}, first_release())
         )
         for name, milliseconds in ours["milliseconds"].items():
             self.note(f"host, {name}: ms a step", milliseconds)
