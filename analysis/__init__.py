@@ -1,1 +1,1 @@
-"""Grading and statistics."""
+"""From stored rows to conclusions: grading, metrics, statistics and the report. `results.analyse` is the way in."""

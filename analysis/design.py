@@ -1,4 +1,7 @@
-"""What the analysis must know of a job, as plain data. It is the same for every kind."""
+"""What the analysis must know of a job, as plain data that is the same for every kind of job.
+
+These classes are stored in a job's `analysis.json`, so their fields keep their names.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,18 +20,22 @@ Cell = tuple[str, str]
 WHOLE = -1
 """The token limit of a text as it was generated."""
 NO_WINDOW = -1
+"""The `window_start` of a trial that is in no sweep."""
 
 
 class DesignItem(NamedTuple):
+    """An item as the analysis sees it. Items with the same `cluster` are resampled together."""
+
     id: str
     fields: dict[str, Any]
     cluster: str | None = None
 
 
 class ControlPair(NamedTuple):
+    """A control condition's edit, and the condition that it is a control for."""
+
     edit: str
     of: str
-    """The condition that it matches."""
 
 
 class Family(NamedTuple):
@@ -42,10 +49,10 @@ class Family(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """All that is known before a run."""
+    """A job's cells, items, metrics and contrasts: all that is known before it runs."""
 
     table: Literal["generations", "scores", "readouts"]
-    """The main one."""
+    """The job's main table."""
     cells: Mapping[str, Cell]
     items: Sequence[DesignItem]
     metrics: Mapping[str, str] = field(default_factory=dict)
@@ -54,15 +61,16 @@ class Design:
     clean: Sequence[str] = ("clean",)
     """The conditions without an edit."""
     seeds: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """By each condition that has seeds."""
+    """The seeds of each condition that has any."""
     sweeps: Sequence[str] = ()
+    """The conditions that run once for each window of layers."""
     controls: Mapping[str, ControlPair] = field(default_factory=dict)
     filtered_on: Sequence[Cell] = ()
     """Cells whose accuracy a filter has fixed, and which are at the floor or the ceiling on purpose."""
 
     graded: bool = False
     grade_at: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """By format."""
+    """The shorter token limits at which each format is also graded."""
     candidates: Sequence[str] = ()
     concepts: Sequence[str] = ()
     side_tables: Sequence[str] = ()
@@ -74,22 +82,23 @@ class Design:
     seed: int = 0
 
     def cluster_numbers(self) -> NDArray[np.int64]:
-        """For each item, the number of what is resampled: its cluster, or else itself."""
+        """Return, for each item, the number of what is resampled: its cluster, or else itself."""
         names = [item.id if item.cluster is None else item.cluster for item in self.items]
         return np.unique(names, return_inverse=True)[1]
 
     def name(self, cell: Cell) -> str:
-        return next(name for name, each in self.cells.items() if each == cell)
+        """Return the name that contrasts and tables give a cell."""
+        return next(name for name in self.cells if self.cells[name] == cell)
 
 
 @dataclass(frozen=True)
 class ModelTrials:
-    """One model's part."""
+    """The trials that one model has in a job, and how they were run."""
 
     model: str
     depth: int
     keys: Sequence[Key]
     """The trials that the present spec has, after its filters. Other stored rows are ignored."""
     engines: Mapping[str, str] = field(default_factory=dict)
-    """By `format.condition`."""
+    """The engine that ran each `format.condition`."""
     agreement: Agreement | None = None

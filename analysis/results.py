@@ -12,10 +12,10 @@ from ..storage.store import Store
 from .design import NO_WINDOW, WHOLE, Cell, Design, ModelTrials
 from .metrics.item_columns import ItemColumns
 from .metrics.metric_grids import Mask, Measured, MetricGrid, measure
-from .metrics.stored_rows import Rows
+from .metrics.stored_rows import StoredRows
 from .metrics.trial_metrics import CORRECT, Metrics
 from .statistics.cautions import Cautions
-from .statistics.contrasts import NO_VALUE, Contrast, Values
+from .statistics.contrasts import NO_VALUE, Contrast, ContrastValues
 from .statistics.estimates import Sample, estimate, samples
 from .statistics.family import count_tests, family_size, untested
 from .statistics.reuse import used_before
@@ -23,6 +23,8 @@ from .statistics.reuse import used_before
 
 @dataclass
 class Results:
+    """A job's summaries of cells, its estimates, and its warnings."""
+
     cells: list[Summary] = field(default_factory=list)
     estimates: list[Estimate] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -30,23 +32,23 @@ class Results:
 
 
 def check(design: Design) -> dict[str, list[Cell]]:
-    """Raise `InputError` for a metric or a contrast that can't be worked out. Returns the cells that each compares."""
+    """Refuse a metric or a contrast that can't be worked out; return the cells that each contrast compares."""
     return {contrast.name: contrast.cells for contrast in _compile(design)[1]}
 
 
 def plan_tests(design: Design, runs: Sequence[ModelTrials]) -> tuple[int, list[str]]:
-    """The number of a job's confirmatory tests, and a warning for each confirmatory contrast that makes none."""
-    if not any(written.confirmatory for written in design.contrasts.values()):
+    """Return the number of a job's confirmatory tests, and a warning for each such contrast that makes none."""
+    if not any(spec.confirmatory for spec in design.contrasts.values()):
         return 0, []
     contrasts = _compile(design)[1]
     return count_tests(design, contrasts, runs), untested(contrasts)
 
 
 def analyse(store: Store, job: str, design: Design, runs: Sequence[ModelTrials]) -> Results:
-    """Reads the store, and writes nothing."""
+    """Work out a job's results from its stored rows, for each model and pooled. It writes nothing."""
     metrics, contrasts = _compile(design)
-    models = [measure(design, metrics, run, Rows.stored(store, job, design, run)) for run in runs]
-    results = Results([cell for model in models for each in model.values() for cell in _summarise(design, each)])
+    models = [measure(design, metrics, run, StoredRows.stored(store, job, design, run)) for run in runs]
+    results = Results([cell for model in models for limit in model for cell in _summarise(design, model[limit])])
     results.warnings += [*_undefined(results.cells), *untested(contrasts)]
     tests = family_size(design, contrasts, runs)
     estimator = _Estimator(design, used_before(store, job, design, results.warnings.append) if contrasts else {})
@@ -54,9 +56,9 @@ def analyse(store: Store, job: str, design: Design, runs: Sequence[ModelTrials])
         contrast.tests = tests if tests and contrast.is_a_confirmatory_test else None
         for limit in contrast.limits:
             values = [contrast.values(model[limit]) for model in models]
-            for own in values:
-                results.estimates += estimator.rows(contrast, [own])
-            if any(own.windows != [NO_WINDOW] for own in values) and len({run.depth for run in runs}) > 1:
+            for of_a_model in values:
+                results.estimates += estimator.rows(contrast, [of_a_model])
+            if any(model.windows != [NO_WINDOW] for model in values) and len({run.depth for run in runs}) > 1:
                 if limit == WHOLE:
                     results.warnings.append(f"{contrast.name} is not pooled: it is a sweep, and the depths differ.")
             elif len(values) > 1:
@@ -69,15 +71,15 @@ def analyse(store: Store, job: str, design: Design, runs: Sequence[ModelTrials])
 def _compile(design: Design) -> tuple[Metrics, list[Contrast]]:
     fields = ItemColumns(design.items)
     metrics = Metrics(design, fields)
-    return metrics, [Contrast(name, each, design, metrics, fields) for name, each in design.contrasts.items()]
+    return metrics, [Contrast(name, spec, design, metrics, fields) for name, spec in design.contrasts.items()]
 
 
 def _summarise(design: Design, measured: Measured) -> Iterator[Summary]:
     for name, cell in design.cells.items():
         grid, limit = measured.grids.get(cell), measured.limit
         if grid and grid.complete.any() and (limit == WHOLE or limit in design.grade_at.get(cell[0], ())):
-            shown = [each for each in design.metrics if each != CORRECT and each in grid.metrics]
-            gaps = {each: int(np.isnan(values[grid.complete]).sum()) for each, values in grid.metrics.items()}
+            shown = [metric for metric in design.metrics if metric != CORRECT and metric in grid.metrics]
+            gaps = {metric: int(np.isnan(values[grid.complete]).sum()) for metric, values in grid.metrics.items()}
             yield Summary(
                 model=measured.run.model,
                 cell=name,
@@ -87,8 +89,8 @@ def _summarise(design: Design, measured: Measured) -> Iterator[Summary]:
                 unparsed=_mean(grid, "no answer"),
                 truncated=_mean(grid, "cut off"),
                 edit_share=_mean(grid, "edit share"),
-                metrics={each: _mean(grid, each) for each in shown},
-                undefined={each: gaps[each] for each in (CORRECT, *shown) if gaps.get(each)},
+                metrics={metric: _mean(grid, metric) for metric in shown},
+                undefined={metric: gaps[metric] for metric in (CORRECT, *shown) if gaps.get(metric)},
             )
 
 
@@ -106,36 +108,34 @@ def _undefined(cells: Sequence[Summary]) -> Iterator[str]:
 
 
 class _Estimator:
-    def __init__(self, design: Design, used: Mapping[str, Mask]) -> None:
-        self._design, self._used = design, used
-        self._clusters = design.cluster_numbers()
+    """Makes a contrast's rows of the `contrasts` table. `used` has the items that each earlier job has used."""
 
-    def rows(self, contrast: Contrast, values: Sequence[Values]) -> Iterator[Estimate]:
-        """On one model, or pooled over several."""
+    def __init__(self, design: Design, used: Mapping[str, Mask]) -> None:
+        self._design, self._used, self._clusters = design, used, design.cluster_numbers()
+
+    def rows(self, contrast: Contrast, values: Sequence[ContrastValues]) -> Iterator[Estimate]:
+        """Yield the estimates of each subgroup, on one model or pooled over several, with their warnings."""
         for subgroup, members in contrast.subgroups.items():
             rows = []
             for sample in samples(values, members):
-                own = estimate(contrast, sample, self._clusters, self._design.seed)
-                for row in own:
+                estimates = estimate(contrast, sample, self._clusters, self._design.seed)
+                for row in estimates:
                     row.subgroup, row.model = subgroup, POOLED if len(values) > 1 else row.model
                     row.warnings = list(Cautions(self._design, contrast, sample, row)) if row.n else []
                     _count_left_out(row, sample, members)
-                self._add_fresh(own, contrast, sample)
-                rows += [row for row in own if row.n or row.left_out or not subgroup]
+                self._add_fresh(estimates, contrast, sample)
+                rows += [row for row in estimates if row.n or row.left_out or not subgroup]
             yield from sorted(rows, key=lambda row: row.window_start)
 
     def _add_fresh(self, rows: Sequence[Estimate], contrast: Contrast, sample: Sample) -> None:
-        jobs = {job: used for job, used in self._used.items() if any((used & own).any() for own in sample.items)}
+        """Add to each row its estimate on the items that no earlier job has used, if any has been."""
+        jobs = {job: used for job, used in self._used.items() if any((used & items).any() for items in sample.items)}
         if not jobs:
             return
         unused = sample.within(~np.logical_or.reduce(list(jobs.values())))
         for row, fresh in zip(rows, estimate(contrast, unused, self._clusters, self._design.seed), strict=True):
-            row.fresh_n, row.fresh_estimate, row.fresh_low, row.fresh_high = (
-                fresh.n,
-                fresh.estimate,
-                fresh.low,
-                fresh.high,
-            )
+            row.fresh_n, row.fresh_estimate = fresh.n, fresh.estimate
+            row.fresh_low, row.fresh_high = fresh.low, fresh.high
             numbers = f"{row.spell(fresh.estimate)} [{row.spell(fresh.low)}, {row.spell(fresh.high)}]"
             alone = f"On the {fresh.n} fresh ones alone: {fresh.note if fresh.estimate is None else numbers}."
             row.warnings.append(

@@ -97,6 +97,10 @@ class ModelRun(ABC, Generic[SpecOfKind]):
         for path, old in (pair for cell in kept.values() for pair in cell.items()):
             if settings.get(path, old) != old:
                 raise changed(self.spec.name, f"{path} changed from {quote(old)} to {quote(settings[path])}")
+        for cell in (cell for cell in kept.values() if "grade.by" in cell):  # An unset option of a grader has no path.
+            for path in sorted(path for path in cell.keys() ^ settings.keys() if path.startswith("grade.")):
+                what = f"{path} changed from {quote(cell.get(path))} to {quote(settings.get(path))}"
+                raise changed(self.spec.name, what)
         sums = {"tokens", "seconds", "startup_seconds", "peak_memory", "provenance", "agreement"}
         self.record = ModelRecord(
             model=self.label,

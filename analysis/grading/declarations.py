@@ -1,4 +1,4 @@
-r"""The one rule of all graders: a declared answer is the answer, and the last declaration wins.
+r"""Finding the answers that a reply declares. A declared answer is the answer, and the last declaration wins.
 
 A reply declares with a box, with `####`, or in words ("the answer is", "Final answer:"). Each declaration ends where
 the next begins, and looks back a fixed distance, so a reply that loops takes time in proportion to its length.
@@ -54,7 +54,7 @@ _LIST_LINE = re.compile(r"[ \t]*(?:[-*\u2022]|\d{1,3}[.)]) +(\S{1,40}(?: \S{1,40
 
 
 class Reply(NamedTuple):
-    """What follows the thinking."""
+    """The text that is graded: what follows the model's thinking."""
 
     text: str
     start: int = 0
@@ -74,7 +74,7 @@ class Reply(NamedTuple):
 
     @property
     def written(self) -> str:
-        """The model's part of the text."""
+        """The text without the end of the prompt."""
         return self.text[self.start :]
 
 
@@ -82,7 +82,7 @@ class Declaration(NamedTuple):
     """What a reply puts forward as its answer."""
 
     parts: tuple[str, ...]
-    """One text, or several that are joined by "and", "or" or commas. None if a token limit cut the box short."""
+    """One text, or several that are joined by "and", "or" or commas. Empty if a token limit cut the box short."""
     form: Literal["box", "phrase", "label", "heading"]
     """A phrase goes straight on to its answer. A label may have a sentence, and a heading may head the working."""
     hedged: bool = False

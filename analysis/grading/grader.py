@@ -1,7 +1,10 @@
-"""What a grader is, and what it returns."""
+"""What a grader is, what it returns, and how it is found by its name."""
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from importlib import import_module
+from typing import NamedTuple
 
+from ...schemas.spec.grade_spec import GradeSpec
 from .declarations import Reply
 
 
@@ -14,14 +17,30 @@ class Grade(NamedTuple):
     """Why the comparison did not finish. The reply then counts as wrong."""
 
 
-class Grader(Protocol):
-    """One value of a spec's `grade.by`."""
+class Grader(ABC):
+    """One value of a spec's `grade.by`. It reads its options from `spec`.
 
-    method: str
-    """The sentence that describes it in a report's methods paragraph."""
+    The report makes one only to ask for its `method`, so load anything costly on first use.
+    """
 
+    def __init__(self, spec: GradeSpec) -> None:
+        self.spec = spec
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """The sentence that describes the grader in a report's methods paragraph. A class attribute will do."""
+
+    @abstractmethod
     def parse_gold(self, gold: str) -> str:
         """Return the gold answer as it is stored and compared, or raise an InputError."""
 
+    @abstractmethod
     def grade(self, gold: str, reply: Reply) -> Grade:
         """Grade a reply against a gold answer from `parse_gold`."""
+
+
+def grader_for(spec: GradeSpec) -> Grader:
+    """Return the grader that a spec names: for `by: number`, the `NumberGrader` of `graders/number.py`."""
+    module = import_module(f".graders.{spec.by}", __package__)
+    return getattr(module, f"{spec.by.title().replace('_', '')}Grader")(spec)

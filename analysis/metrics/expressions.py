@@ -17,7 +17,7 @@ from ...schemas.errors import InputError, first_line, quote
 from ...schemas.runtime.trials import Key
 
 Node = dict[str, Any]
-"""Of DuckDB's syntax tree."""
+"""A node of DuckDB's syntax tree."""
 
 ROW = "#"
 """The column that numbers the rows which an expression is worked out on."""
@@ -45,10 +45,12 @@ def run(sql: str, tables: Mapping[str, Any], parameters: Collection[Any] = ()) -
 
 
 def identifier(name: str) -> str:
+    """Return a name quoted for SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def is_number(kind: pa.DataType) -> bool:
+    """Whether an Arrow type is an integer, a float or a decimal."""
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
@@ -75,10 +77,11 @@ def _around(node: Node) -> Node:
 def _parse(text: str) -> Node | None:
     statements = _statements(text)
     node = statements[0]["node"].get("where_clause") if statements else None
-    return node if node and [each["node"] for each in statements] == [_around(node)["node"]] else None
+    return node if node and [statement["node"] for statement in statements] == [_around(node)["node"]] else None
 
 
 def spell(node: Node) -> str:
+    """Return the SQL text of a node."""
     tree = json.dumps({"error": False, "statements": [_around(node)]})
     return run("SELECT json_deserialize_sql(?::JSON)", {}, [tree])[0][0].as_py().removeprefix(_START)
 
@@ -92,14 +95,18 @@ def _walk(tree: Any, inside_subqueries: bool = True) -> Iterator[Node]:
 
 
 def _quote_keywords(text: str, names: Collection[str]) -> str:
-    """So that a condition may be called `full`, and a metric `both`."""
+    """Put these names in quotes, so that a condition may be called `full`, and a metric `both`."""
     pieces = re.split(r"""('[^']*'|"[^"]*"|\w+)""", text)
     return "".join(identifier(piece) if piece in names else piece for piece in pieces)
 
 
 class Expression:
+    """One SQL expression from a spec, parsed and checked.
+
+    `names` may be used though they are keywords. Subqueries may read `tables`; with None there can be none.
+    """
+
     def __init__(self, text: str, names: Collection[str] = (), tables: Collection[str] | None = None) -> None:
-        """`names` may be used though they are keywords. Subqueries may read `tables`; with None there can be none."""
         self.text = text
         try:
             tree = _parse(text) or _parse(_quote_keywords(text, names))
@@ -126,19 +133,19 @@ class Expression:
         if any(node.get("class") in barred for node in self._outer):
             what = "subquery, window" if tables is None else "window"
             raise InputError(f"{quote(self.text)} may use only its own row's values, by name: no {what} or '*'.")
-        own = {entry["key"].lower() for node in self._nodes for entry in node.get("cte_map", {}).get("map", [])}
+        defined = {entry["key"].lower() for node in self._nodes for entry in node.get("cte_map", {}).get("map", [])}
         readable = f"A subquery here can read: {', '.join(tables or ['nothing'])}."
-        if hidden := own & {*(tables or ())} or {name for name in own if name.startswith("_")}:
+        if hidden := defined & {*(tables or ())} or {name for name in defined if name.startswith("_")}:
             raise InputError(f"a WITH clause can't be named {quote(min(hidden))}. Rename it.")
         for node in self._nodes:
-            if node.get("type") == "BASE_TABLE" and (name := node["table_name"].lower()) not in own:
+            if node.get("type") == "BASE_TABLE" and (name := node["table_name"].lower()) not in defined:
                 if name not in (tables or ()) or node["schema_name"]:
                     raise InputError(
                         f"this job has no table {quote(name)} of a trial's own rows. {readable} "
                         "'readout' writes readouts, its 'track' writes ranks, and 'record: [edits]' writes edits."
                     )
                 self.tables.add(name)
-                node |= _own_rows(name) | {"alias": node["alias"] or name}
+                node |= _rows_of_the_trial(name) | {"alias": node["alias"] or name}
             elif node.get("type") == "SHOW_REF" or (
                 node.get("type") == "TABLE_FUNCTION"
                 and node["function"].get("function_name") not in ("unnest", "range", "generate_series")
@@ -146,10 +153,13 @@ class Expression:
                 raise InputError(f"{quote(self.text)} reads beyond the trial's own rows. {readable}")
 
     def bind(self, resolve: Callable[[list[str]], list[str]]) -> None:
-        """`resolve` gives the column, and any fields within it, that a dotted name stands for, or raises InputError."""
+        """Point each dotted name at the column, and any fields within it, that `resolve` gives for it.
+
+        `resolve` raises an InputError for a name that it does not know.
+        """
         outer = set(map(id, self._outer))
         lambdas = (node for node in self._nodes if node.get("class") == "LAMBDA")
-        parameters = {each["column_names"][0] for node in lambdas for each in _walk(node["lhs"]) if _is_name(each)}
+        parameters = {name["column_names"][0] for node in lambdas for name in _walk(node["lhs"]) if _is_name(name)}
         for node in filter(_is_name, self._nodes):
             try:
                 node["column_names"] = resolve(node["column_names"])
@@ -159,7 +169,7 @@ class Expression:
                     raise
 
     def compared_with(self, column: str) -> list[str]:
-        """The texts that a column is compared with."""
+        """Return the texts that a column is compared with."""
         return [
             text[1:-1].replace("''", "'")
             for sides in map(_sides, self._nodes)
@@ -169,16 +179,16 @@ class Expression:
         ]
 
     def names(self) -> set[str]:
-        """The columns that it uses."""
+        """Return the columns that the expression uses."""
         return {node["column_names"][0] for node in filter(_is_name, self._nodes)}
 
     def numbers(self) -> set[float]:
-        """The numbers that are written in it."""
+        """Return the numbers that are written in the expression."""
         constants = (spell(node) for node in self._outer if node.get("class") == "CONSTANT")
         return {float(text) for text in constants if _NUMBER.fullmatch(text)}
 
     def shape(self) -> str:
-        """A text that is the same for two expressions which differ only in the rows that their subqueries choose.
+        """Return a text that is the same for two expressions which differ only in the rows that subqueries choose.
 
         A subquery that takes all rows is like none that chooses, since the one's rows include the other's.
         """
@@ -190,7 +200,7 @@ class Expression:
         return f"{spell(tree)} {choose}"
 
     def check(self, rows: pa.Table, tables: Mapping[str, Any] | None = None) -> pa.DataType:
-        """The type of its values. Of `rows` and `tables`, only the columns count."""
+        """Return the type of the values, or refuse the expression. Of `rows` and `tables`, only the columns count."""
         none = {"_rows": rows.schema.empty_table(), **(tables or {})}
         self._run(f"SELECT 1 FROM _rows WHERE ({spell(self._tree)}) IS NULL", none)  # Refuses aggregates and `unnest`.
         for sides in filter(None, map(_sides, self._outer)):
@@ -206,12 +216,12 @@ class Expression:
         return self.values(none["_rows"], tables).type
 
     def values(self, rows: pa.Table, tables: Mapping[str, Any] | None = None) -> pa.ChunkedArray:
-        """One for each row. `rows` has the column `ROW`; with `tables`, both have a trial's key."""
+        """Return one value for each row. `rows` has the column `ROW`; with `tables`, both have a trial's key."""
         sql = f"SELECT {spell(self._tree)} AS _value FROM _rows ORDER BY _rows.{identifier(ROW)}"
         return self._run(sql, {"_rows": rows, **(tables or {})})[0]
 
     def attempt(self, rows: pa.Table) -> pa.ChunkedArray:
-        """As `values`, but NULL in a row where it fails, as the logarithm of a negative number does."""
+        """Return one value for each row, with NULL where it fails, as the logarithm of a negative number does."""
         return self._run(f"SELECT TRY({spell(self._tree)}) FROM _rows ORDER BY {identifier(ROW)}", {"_rows": rows})[0]
 
     def _run(self, sql: str, tables: Mapping[str, Any]) -> pa.Table:
@@ -226,14 +236,14 @@ def _is_name(node: Node) -> bool:
 
 
 def _sides(node: Node) -> list[Node]:
-    """Of a comparison."""
+    """Return the sides of a comparison, or nothing for another node."""
     if node.get("class") == "COMPARISON":
         return [node["left"], node["right"]]
     return node["children"] if node.get("type") in ("COMPARE_IN", "COMPARE_NOT_IN") else []
 
 
-def _own_rows(table: str) -> Node:
-    """What stands in for a table: its rows of the one trial. DuckDB turns this into a join over all trials."""
+def _rows_of_the_trial(table: str) -> Node:
+    """Return what stands in for a table: its rows of the one trial. DuckDB makes this a join over all trials."""
     key = list(map(identifier, Key._fields))
     same = " AND ".join(f"_{table}.{name} = _rows.{name}" for name in key)
     sql = f"EXISTS (FROM (SELECT * EXCLUDE ({', '.join(key)}) FROM _{table} WHERE {same}))"

@@ -16,7 +16,7 @@ from ..design import WHOLE, Design, ModelTrials
 from .expressions import ROW, identifier, run
 
 SCORES = ("logprob", "log_odds", "rank", "token_id")
-"""What there is of each candidate."""
+"""The columns of `scores` that a metric can read for each candidate."""
 OF_A_TRIAL = {
     "generations": [name for name in TABLES["generations"].names if name not in (*Key._fields, "prefixes")],
     "scores": ["top_id", "top_token", "edit_share", "prompt_ids"],
@@ -29,15 +29,16 @@ _IN_A_PREFIX = TABLES["generations"].field("prefixes").type.value_type.names
 
 
 def label_of(name: str, column: str, names: Sequence[str]) -> str:
-    """The column of a candidate or a concept. SQL can't tell `A` from `a`, so it has a number too."""
+    """Return the SQL column of a candidate or a concept. SQL can't tell `A` from `a`, so it has a number too."""
     return f"{name}.{column}#{names.index(name)}"
 
 
-class Rows:
+class StoredRows:
+    """One model's rows of a job. With no keys and no sources, the tables have their columns and no rows."""
+
     def __init__(
         self, design: Design, keys: Sequence[Key] = (), sources: dict[str, Any] | None = None, depth: int = 0
     ) -> None:
-        """With no keys and no sources, the tables have their columns and no rows."""
         self._design, self.depth = design, depth
         self._sources = sources or {name: TABLES[name].empty_table() for name in _tables(design)}
         kinds = [TABLES[design.table].field(name) for name in Key._fields]
@@ -45,14 +46,14 @@ class Rows:
         self.keys = pa.table({ROW: pa.array(np.arange(len(keys))), **columns})
 
     @classmethod
-    def stored(cls, store: Store, job: str, design: Design, part: ModelTrials) -> "Rows":
-        def dataset(table: str) -> ds.Dataset:
-            files = [
-                store.fragment(file) for file in store.files(f"{table}/job={job}") if owners(file)[1] == part.model
-            ]
-            return ds.FileSystemDataset(files, TABLES[table], ds.ParquetFileFormat(), store.backend.filesystem)
-
-        return cls(design, part.keys, {table: dataset(table) for table in _tables(design)}, part.depth)
+    def stored(cls, store: Store, job: str, design: Design, trials: ModelTrials) -> "StoredRows":
+        """Open the rows that a store has of these trials."""
+        sources, filesystem = {}, store.backend.filesystem
+        for table in _tables(design):
+            listed = store.files(f"{table}/job={job}")
+            files = [store.fragment(file) for file in listed if owners(file)[1] == trials.model]
+            sources[table] = ds.FileSystemDataset(files, TABLES[table], ds.ParquetFileFormat(), filesystem)
+        return cls(design, trials.keys, sources, trials.depth)
 
     def _run(self, sql: str, table: str, parameters: Collection[Any] = ()) -> pa.Table:
         try:
@@ -61,7 +62,7 @@ class Rows:
             raise InputError(f"the job's rows in {quote(table)} can't be read: {first_line(error)[:240]}") from None
 
     def trials(self, columns: Collection[str], limit: int = WHOLE) -> pa.Table:
-        """A row for each trial that is stored, in the order of `keys`, with these of `OF_A_TRIAL`.
+        """Return a row for each trial that is stored, in the order of `keys`, with these columns of `OF_A_TRIAL`.
 
         At a limit, only the trials that were graded there, as a run with that limit would have stored them.
         """
@@ -95,7 +96,7 @@ class Rows:
 
     @cached_property
     def best_ranks(self) -> pa.Table:
-        """Each concept's, for each of `keys`."""
+        """Each concept's best rank in each trial of `keys`."""
         concepts = list(self._design.concepts)
         best = [
             f"min(rank) FILTER (concept = ${at}) AS {identifier(label_of(name, 'best', concepts))}"
@@ -105,13 +106,13 @@ class Rows:
         return self._run(f"FROM keys LEFT JOIN ({by_trial}) USING ({_KEY}) ORDER BY {_ROW}", "ranks", concepts)
 
     def has_rows(self, table: str) -> pa.ChunkedArray:
-        """For each of `keys`."""
+        """Return, for each trial of `keys`, whether it has rows in this table."""
         present = f"SELECT DISTINCT {_KEY}, true AS present FROM source"
         sql = f"SELECT present IS NOT NULL FROM keys LEFT JOIN ({present}) USING ({_KEY}) ORDER BY {_ROW}"
         return self._run(sql, table)[0]
 
     def readable(self, tables: Collection[str]) -> dict[str, Any]:
-        """For a metric's subqueries."""
+        """Return these tables under the names by which a metric's subqueries read them."""
         return {f"_{table}": self._sources[table] for table in tables}
 
 
@@ -119,6 +120,6 @@ def _tables(design: Design) -> set[str]:
     return {design.table, *design.side_tables, *(["ranks"] if design.concepts else [])}
 
 
-def own_tables(design: Design) -> list[str]:
-    """Those that hold many rows of one trial."""
+def subquery_tables(design: Design) -> list[str]:
+    """Return the tables that a metric's subqueries may read: those that hold many rows of one trial."""
     return sorted(_tables(design) - {"generations"})

@@ -1,6 +1,6 @@
 """Metrics: one number, or true or false, for each trial. Where there is no finite one, the trial has no value."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,24 +9,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.errors import InputError, about, quote, suggest
+from ...schemas.runtime.tables import TABLES
 from ...schemas.runtime.trials import Key
 from ..design import WHOLE, Design
 from .expressions import ROW, Expression, is_number
 from .item_columns import ItemColumns
-from .stored_rows import OF_A_TRIAL, SCORES, Rows, label_of, own_tables
+from .stored_rows import OF_A_TRIAL, SCORES, StoredRows, label_of, subquery_tables
 
 CORRECT = "correct"
 _DEPTH = "depth"
-"""The model's number of layers."""
+"""The name by which a metric reads the model's number of layers."""
 
 
 @dataclass
 class Metric:
+    """One metric's expression, and what it is made of."""
+
     expression: Expression
     place: str
-    """In the spec."""
+    """Its path in the spec, for messages."""
     columns: set[str] = field(default_factory=set)
-    """Of the main table."""
+    """The columns of the main table that it uses."""
     numbers: set[str] = field(default_factory=set)
     """The scores, ranks and earlier metrics that it names."""
     whole_text: bool = False
@@ -35,6 +38,7 @@ class Metric:
 
 
 def column_of(metric: str) -> str:
+    """Return the name of the SQL column that holds a metric."""
     return f"={metric}"
 
 
@@ -45,11 +49,11 @@ class Metrics:
         self._design, self._fields = design, fields
         self._item_columns: dict[str, pa.Array] = {}
         self._ranks: set[str] = set()
-        self._none = Rows(design)
+        self._no_rows = StoredRows(design)
         self.by_name: dict[str, Metric] = {}
-        own = [*Key._fields, *OF_A_TRIAL[design.table]]
+        self._columns = [*Key._fields, *OF_A_TRIAL[design.table]]
         for name in design.metrics:
-            if name.lower() in (*own, _DEPTH) and name != CORRECT:
+            if name.lower() in (*self._columns, _DEPTH) and name != CORRECT:
                 raise InputError(f"metrics.{name}: a trial has a column of that name. Rename the metric.")
         if CORRECT not in design.metrics and design.graded:
             self.add(CORRECT, CORRECT)
@@ -68,7 +72,7 @@ class Metrics:
                     raise InputError("'correct' is accuracy, so it must be true or false. Rename the metric.")
 
     def named(self, text: str, place: str) -> str:
-        """The metric that a contrast names. It may spell one out instead, such as `answer.logprob`."""
+        """Return the metric that a contrast names, adding it if it is spelt out, such as `answer.logprob`."""
         if text == CORRECT and text not in self.by_name:
             remedy = {"generations": "Add a 'grade'", "scores": "Name a candidate 'answer'"}.get(self._design.table)
             raise InputError(f"this job has no metric 'correct'. {f'{remedy}, or n' if remedy else 'N'}ame a 'metric'.")
@@ -77,21 +81,22 @@ class Metrics:
         return text
 
     def add(self, name: str, text: str, place: str = "metrics") -> None:
+        """Check a metric's SQL and add it under `name`. `place` is its path in the spec."""
         design = self._design
-        if clash := [each for each in self.by_name if each.lower() == name.lower()]:
+        if clash := [other for other in self.by_name if other.lower() == name.lower()]:
             raise InputError(f"SQL can't tell {quote(name)} from {quote(clash[0])}. Rename one.")
         names = [*self.by_name, *design.candidates, *design.concepts]
-        metric = Metric(Expression(text, names, own_tables(design)), place)
+        metric = Metric(Expression(text, names, subquery_tables(design)), place)
         metric.expression.bind(partial(self._resolve, metric))
         metric.whole_text |= bool(metric.expression.tables) or "edit_share" in metric.columns
         for column, known in (("concept", design.concepts), ("candidate", design.candidates)):
-            for each in metric.expression.compared_with(column):
-                if each not in known:
-                    raise InputError(f"there is no {column} {quote(each)}. {suggest(each, known)}")
-        rows = self._inputs(self._none, OF_A_TRIAL[design.table], WHOLE)
+            for given in metric.expression.compared_with(column):
+                if given not in known:
+                    raise InputError(f"there is no {column} {quote(given)}. {suggest(given, known)}")
+        rows = self._inputs(self._no_rows, OF_A_TRIAL[design.table], WHOLE)
         for label, earlier in self.by_name.items():
             rows = rows.append_column(column_of(label), pa.array([], pa.bool_() if earlier.boolean else pa.float64()))
-        kind = metric.expression.check(rows, self._none.readable(metric.expression.tables))
+        kind = metric.expression.check(rows, self._no_rows.readable(metric.expression.tables))
         metric.boolean = kind == pa.bool_()
         if not metric.boolean and not is_number(kind):
             raise InputError(f"{quote(text)} gives {kind}, not a number or true or false. Add a comparison.")
@@ -104,8 +109,8 @@ class Metrics:
             self._item_columns[label := f"item.{rest[0]}#{self._fields.names.index(rest[0])}"] = column
             return [label, *rest[1:]]
         candidates, concepts = design.candidates, design.concepts
-        scores = {f"{each}.{column}": label_of(each, column, candidates) for each in candidates for column in SCORES}
-        ranks = {f"{each}.rank": label_of(each, "best", concepts) for each in concepts}
+        scores = {f"{word}.{column}": label_of(word, column, candidates) for word in candidates for column in SCORES}
+        ranks = {f"{word}.rank": label_of(word, "best", concepts) for word in concepts}
         if name in scores and name in ranks and rest:
             raise InputError(f"{quote(first)} is both a candidate and a tracked concept. Rename the concept.")
         if name in scores:
@@ -117,25 +122,24 @@ class Metrics:
             metric.whole_text = True
             return [label]
         if name in self.by_name:
-            if not metric.expression.tables or name not in _columns_of(metric.expression.tables, self._none):
+            if all(name not in TABLES[table].names for table in metric.expression.tables):
                 metric.numbers.add(column_of(name))
                 metric.whole_text |= self.by_name[name].whole_text
                 return [column_of(name)]
             raise InputError(f"{quote(name)} is both a metric and a column of a subquery's table. Rename the metric.")
-        own = [*Key._fields, *OF_A_TRIAL[design.table]]
-        if first in own and not rest and (design.graded or first not in ("correct", "answer", "gold")):
+        if first in self._columns and not rest and (design.graded or first not in ("correct", "answer", "gold")):
             metric.columns |= {first} - {*Key._fields}
             return parts
         if name == _DEPTH:
             return parts
         if name in design.metrics:
             raise InputError(f"the metric {quote(name)} is not defined yet. A metric may use those above it.")
-        earlier = [each for each in self.by_name if each in (CORRECT, *design.metrics)]
-        known = [*earlier, *scores, *ranks, *own, _DEPTH, *(f"item.{each}" for each in self._fields.names)]
-        hint = "It needs a 'grade'." if name in own else suggest(name, known)
+        earlier = [other for other in self.by_name if other in (CORRECT, *design.metrics)]
+        known = [*earlier, *scores, *ranks, *self._columns, _DEPTH, *(f"item.{key}" for key in self._fields.names)]
+        hint = "It needs a 'grade'." if name in self._columns else suggest(name, known)
         raise InputError(f"a trial has no {quote(name)}. {hint}")
 
-    def _inputs(self, rows: Rows, columns: Collection[str], limit: int) -> pa.Table:
+    def _inputs(self, rows: StoredRows, columns: Collection[str], limit: int) -> pa.Table:
         table = rows.trials(columns, limit)
         table = table.append_column(_DEPTH, pa.repeat(rows.depth, len(table)))
         for at, name in enumerate(table.column_names):
@@ -148,11 +152,11 @@ class Metrics:
             table = table.append_column(label, rows.best_ranks[label].take(table[ROW]))
         return table
 
-    def measure(self, rows: Rows, limit: int) -> pa.Table:
-        """For each stored trial: `ROW`, and each metric under `column_of` its name."""
-        metrics = {name: each for name, each in self.by_name.items() if limit == WHOLE or not each.whole_text}
-        table = self._inputs(rows, {column for each in metrics.values() for column in each.columns}, limit)
-        read = {table for each in metrics.values() for table in each.expression.tables} - {"edits"}
+    def measure(self, rows: StoredRows, limit: int) -> pa.Table:
+        """Return a row for each stored trial, with `ROW`, and each metric under `column_of` its name."""
+        metrics = {name: metric for name, metric in self.by_name.items() if limit == WHOLE or not metric.whole_text}
+        table = self._inputs(rows, {column for metric in metrics.values() for column in metric.columns}, limit)
+        read = {table for metric in metrics.values() for table in metric.expression.tables} - {"edits"}
         present = {name: rows.has_rows(name).take(table[ROW]) for name in read}
         for name, metric in metrics.items():
             expression = metric.expression
@@ -160,24 +164,27 @@ class Metrics:
                 values = expression.values(table, rows.readable(expression.tables))
             values = values if metric.boolean else _finite(values)
             # `greatest`, `CASE` and `count` would each make a number of what is missing.
-            needs = [present[each] for each in expression.tables & read]
-            needs += [] if expression.handles_null else [table[each].is_valid() for each in metric.numbers]
+            needs = [present[side] for side in expression.tables & read]
+            needs += [] if expression.handles_null else [table[number].is_valid() for number in metric.numbers]
             for there in needs:
                 values = pc.if_else(there, values, None)
             table = table.append_column(column_of(name), values)
         return table.select([ROW, *map(column_of, metrics)])
 
 
-def _columns_of(tables: Collection[str], rows: Rows) -> set[str]:
-    return {name for table in rows.readable(tables).values() for name in table.schema.names}
+def as_table(columns: Mapping[str, np.typing.NDArray[np.float64]], booleans: Collection[str] = ()) -> pa.Table:
+    """Return rows for an `Expression` from columns of floats, with NULL for NaN. Those in `booleans` hold 0 and 1."""
+    arrays = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
+    arrays |= {name: arrays[name].cast(pa.bool_()) for name in booleans}
+    return pa.table({ROW: np.arange(len(next(iter(columns.values()))))} | arrays)
 
 
 def as_floats(values: pa.ChunkedArray) -> np.typing.NDArray[np.float64]:
-    """With NaN wherever there is no finite number."""
+    """Return a column as floats, with NaN wherever there is no finite number."""
     floats = pc.cast(values, pa.float64(), safe=False).to_numpy()
     return np.where(np.isfinite(floats), floats, np.nan)
 
 
 def _finite(values: pa.ChunkedArray) -> pa.Array:
-    """To DuckDB a NaN is greater than every number, and not a gap."""
+    """Return a column with NULL for what is not finite. To DuckDB a NaN is greater than every number, and no gap."""
     return pa.array(as_floats(values), from_pandas=True)

@@ -1,11 +1,11 @@
-"""The figures. Each looks at the data, and gives nothing if there are none of its kind."""
+"""The report's figures. Each looks at a job's data, and gives nothing if there are none of its kind."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...schemas.runtime.records import POOLED, Estimate
-from ..wording import what
+from ..result_text import describe_quantity
 from . import charts
 from .reported_job import ReportedJob, Rows
 
@@ -24,19 +24,21 @@ _CURVES = {
 
 
 class Figure(NamedTuple):
+    """A chart as SVG, with its title and caption."""
+
     title: str
     caption: str
     svg: str
 
 
-def forests(sources: Sequence[ReportedJob]) -> Iterator[Figure]:
-    """One for each quantity and null, with all jobs and models in it."""
+def forests(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
+    """Yield a forest plot of the estimates for each quantity and null, with all jobs and models in it."""
     groups: dict[tuple[str, float | None], list[tuple[ReportedJob, Estimate]]] = defaultdict(list)
-    for source in sources:
-        for row in source.record.contrasts:
+    for job in jobs:
+        for row in job.record.contrasts:
             if row.estimate is not None and row.window_start < 0:
-                quantity = "accuracy, in points" if (row.unit, row.stat) == ("accuracy", "mean") else what(row)
-                groups[quantity, _null(row)].append((source, row))
+                in_points = (row.unit, row.stat) == ("accuracy", "mean")
+                groups["accuracy, in points" if in_points else describe_quantity(row), _null(row)].append((job, row))
     for (quantity, null), members in groups.items():
         unit, shown = members[0][1].unit, members
         if len(members) > _MOST_ESTIMATES:
@@ -46,11 +48,10 @@ def forests(sources: Sequence[ReportedJob]) -> Iterator[Figure]:
                 "label": row.contrast
                 + f" · {row.subgroup}" * bool(row.subgroup)
                 + f" · at {row.token_limit} tokens" * (row.token_limit > 0),
-                "series": f"{source.record.job} · " * (len(sources) > 1)
-                + ("pooled" if row.model == POOLED else row.model),
+                "series": f"{job.record.job} · " * (len(jobs) > 1) + ("pooled" if row.model == POOLED else row.model),
                 **_scaled(row, unit),
             }
-            for source, row in shown
+            for job, row in shown
         ]
         caption = "Estimates with their 95% bootstrap intervals."
         if len(shown) < len(members):
@@ -60,24 +61,25 @@ def forests(sources: Sequence[ReportedJob]) -> Iterator[Figure]:
 
 
 def _null(row: Estimate) -> float | None:
-    """Where the line of no difference goes, on the figure's scale."""
+    """Return where the line of no difference goes, on the figure's scale."""
     if row.tested_against is not None:
         return row.tested_against * (100 if row.unit == "accuracy" else 1)
     return None if row.p is None else 1  # An older record does not say what a ratio was tested against.
 
 
-def _scaled(row: Any, unit: str) -> dict[str, float | None]:
+def _scaled(row: Estimate, unit: str) -> dict[str, float | None]:
     values = {name: getattr(row, name) for name in ("estimate", "low", "high")}
     return {name: value and value * (100 if unit == "accuracy" else 1) for name, value in values.items()}
 
 
-def cells(sources: Sequence[ReportedJob]) -> Iterator[Figure]:
+def cells(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
+    """Yield bars of each cell's accuracy, truncation and edit share, for all the jobs together."""
     rows = [
         {"panel": name.replace("_", " "), "label": cell.cell, "value": value}
-        | {"series": f"{source.record.job} · " * (len(sources) > 1) + cell.model}
+        | {"series": f"{job.record.job} · " * (len(jobs) > 1) + cell.model}
         for name in ("accuracy", "truncated", "edit_share")
-        for source in sources
-        for cell in source.cells
+        for job in jobs
+        for cell in job.cells
         if cell.token_limit < 0 and (value := getattr(cell, name)) is not None
     ]
     panels = {row["panel"] for row in rows if row["value"] or row["panel"] == "accuracy"}
@@ -86,12 +88,11 @@ def cells(sources: Sequence[ReportedJob]) -> Iterator[Figure]:
         yield Figure("Cells", caption, charts.bars([row for row in rows if row["panel"] in panels]))
 
 
-def of_one_job(source: ReportedJob) -> Iterator[Figure]:
-    makers = (
-        (_windows, _paired_answers, _paired_scores, _by_layer, _along_chains) if source.cell_names else (_assessed,)
-    )
-    for maker in makers:
-        yield from maker(source)
+def of_one_job(job: ReportedJob) -> Iterator[Figure]:
+    """Yield the figures that belong to one job: sweeps, paired items, ranks, or a lens's assessment."""
+    of_cells = (_windows, _paired_answers, _paired_scores, _by_layer, _along_chains)
+    for make in of_cells if job.cell_names else [_assessed]:
+        yield from make(job)
 
 
 def _lines(title: str, caption: str, rows: Rows, x: str, y: str | None, ranks: bool = False) -> Iterator[Figure]:
@@ -105,17 +106,17 @@ def _first_panels(rows: Rows) -> tuple[Rows, str]:
     return [row for row in rows if row["panel"] not in rest], f" {len(rest)} more panels are left out." * bool(rest)
 
 
-def _windows(source: ReportedJob) -> Iterator[Figure]:
+def _windows(job: ReportedJob) -> Iterator[Figure]:
     by_metric: dict[str, Rows] = defaultdict(list)
-    for row in source.record.contrasts:
+    for row in job.record.contrasts:
         if not row.subgroup and row.token_limit < 0:
-            own = {"panel": row.model if len(source.record.models) > 1 else "", "series": row.contrast}
+            line = {"panel": row.model if len(job.record.models) > 1 else "", "series": row.contrast}
             points: Sequence[Any] = row.curve or [row] * (row.window_start >= 0 and row.estimate is not None)
             by_metric[row.metric] += [
-                own
-                | {"x": each.window_start, "y": each.estimate, "low": each.low, "high": each.high}
-                | {"onset": row.estimate if row.curve and each is points[0] else None}
-                for each in points
+                line
+                | {"x": point.window_start, "y": point.estimate, "low": point.low, "high": point.high}
+                | {"onset": row.estimate if row.curve and point is points[0] else None}
+                for point in points
             ]
     caption = "With 95% intervals. A dashed line marks an onset: the first window in which the curve is above zero."
     for metric, rows in by_metric.items():
@@ -123,27 +124,27 @@ def _windows(source: ReportedJob) -> Iterator[Figure]:
     if not any(by_metric.values()):
         sql = """SELECT model, format, condition, window_start AS x, avg(correct::INT) AS y FROM outcomes($job)
                  WHERE window_start >= 0 AND correct IS NOT NULL GROUP BY ALL ORDER BY ALL"""
-        rows = [row | {"panel": row["model"], "series": row["cell"]} for row in source.by_cell(sql)]
+        rows = [row | {"panel": row["model"], "series": row["cell"]} for row in job.by_cell(sql)]
         yield from _lines("Windows: accuracy", "Over all kept items.", rows, "the window's first layer", "accuracy")
 
 
-def _pairs(source: ReportedJob, sql: str, **parameters: Any) -> Iterator[tuple[str, float, float]]:
-    """For each item and cell: a label, its `value` in the format's baseline, and its own."""
-    rows = source.by_cell(sql, **parameters)
+def _pairs(job: ReportedJob, sql: str, **parameters: Any) -> Iterator[tuple[str, float, float]]:
+    """Yield, for each item and cell: a label, the `value` in the format's baseline, and that in the cell."""
+    rows = job.by_cell(sql, **parameters)
     values = {(row["model"], row["item"], row["format"], row["condition"]): row["value"] for row in rows}
-    baselines = {form: source.baseline(form) for form, _ in source.cell_names}
+    baselines = {form: job.baseline(form) for form, _ in job.cell_names}
     for row in rows:
         baseline = baselines[row["format"]]
         before = values.get((row["model"], row["item"], row["format"], baseline))
         if row["condition"] != baseline and before is not None:
-            yield source.whose(row["model"], f"{row['cell']} against {baseline}"), before, row["value"]
+            yield job.whose(row["model"], f"{row['cell']} against {baseline}"), before, row["value"]
 
 
-def _paired_answers(source: ReportedJob) -> Iterator[Figure]:
+def _paired_answers(job: ReportedJob) -> Iterator[Figure]:
     sql = """SELECT model, item, format, condition, avg(correct::INT) AS value FROM outcomes($job)
              WHERE window_start < 0 AND correct IS NOT NULL GROUP BY ALL ORDER BY ALL"""
     counts: Counter[tuple[str, str]] = Counter()
-    for label, before, after in _pairs(source, sql):
+    for label, before, after in _pairs(job, sql):
         shares = before * after, before * (1 - after), (1 - before) * after, (1 - before) * (1 - after)
         counts.update(dict(zip(((label, series) for series in _PAIRED), shares, strict=True)))
     if counts:
@@ -152,13 +153,13 @@ def _paired_answers(source: ReportedJob) -> Iterator[Figure]:
         yield Figure("Items, paired", caption, charts.stacks(rows, _PAIRED))
 
 
-def _paired_scores(source: ReportedJob) -> Iterator[Figure]:
+def _paired_scores(job: ReportedJob) -> Iterator[Figure]:
     sql = """SELECT model, item, format, condition, avg(logprob) AS value
              FROM (FROM scores WHERE job = $job) NATURAL JOIN _trials($job)
              WHERE window_start < 0 AND candidate = $candidate GROUP BY 1, 2, 3, 4 ORDER BY hash(item), model"""
-    for candidate in list(source.record.spec.get("candidates", ()))[:2]:
+    for candidate in list(job.record.spec.get("candidates", ()))[:2]:
         rows, seen = [], Counter[str]()
-        for label, before, after in _pairs(source, sql, candidate=candidate):
+        for label, before, after in _pairs(job, sql, candidate=candidate):
             seen[label] += 1
             rows += [{"panel": label, "x": before, "y": after}] if seen[label] <= _MOST_POINTS else []
         if rows:
@@ -168,40 +169,36 @@ def _paired_scores(source: ReportedJob) -> Iterator[Figure]:
             yield Figure(f"Items, paired: log p({candidate})", caption, charts.scatter(rows, "baseline", "edited"))
 
 
-def _by_concept(source: ReportedJob, sql: str) -> Rows:
-    return [
-        row | {"panel": source.whose(row["model"], row["cell"]), "series": row["concept"]}
-        for row in source.by_cell(sql)
-    ]
+def _by_concept(job: ReportedJob, sql: str) -> Rows:
+    return [row | {"panel": job.whose(row["model"], row["cell"]), "series": row["concept"]} for row in job.by_cell(sql)]
 
 
-def _by_layer(source: ReportedJob) -> Iterator[Figure]:
+def _by_layer(job: ReportedJob) -> Iterator[Figure]:
     sql = """SELECT model, format, condition, concept, layer AS x, median(best) AS y, avg(along) AS projection FROM (
                  SELECT model, item, format, condition, seed, sample, window_start, concept, layer,
                      min(rank) AS best, avg(projection) AS along
                  FROM _ranks($job) GROUP BY ALL
              ) GROUP BY ALL ORDER BY ALL"""
-    rows = _by_concept(source, sql)
+    rows = _by_concept(job, sql)
     caption = "The median, over trials, of the best rank among the positions read. Higher is more present."
     yield from _lines("Rank by layer", caption, [row for row in rows if row["y"]], "layer", "rank", ranks=True)
     projected = [row | {"y": row["projection"]} for row in rows if row["projection"] is not None]
     yield from _lines("Projection by layer", "The mean, on a probe's direction.", projected, "layer", "projection")
 
 
-def _along_chains(source: ReportedJob) -> Iterator[Figure]:
-    rows = _by_concept(source, "SELECT *, 10 * stage - 5 AS x FROM chain_stages($job, stages := 10)")
+def _along_chains(job: ReportedJob) -> Iterator[Figure]:
+    rows = _by_concept(job, "SELECT *, 10 * stage - 5 AS x FROM chain_stages($job, stages := 10)")
     caption, x = "By tenths of the chain, at the best layer read. Each chain weighs the same.", "% of the chain"
-    yield from _lines(
-        "Rank along the chain", caption, [r | {"y": r["median_rank"]} for r in rows], x, "median rank", True
-    )
+    ranks = [row | {"y": row["median_rank"]} for row in rows]
+    yield from _lines("Rank along the chain", caption, ranks, x, "median rank", ranks=True)
     shares = [row | {"y": row["top_share"]} for row in rows]
     yield from _lines("Top-10 share along the chain", caption, shares, x, "share of positions in the top 10")
 
 
-def _assessed(source: ReportedJob) -> Iterator[Figure]:
-    rows = source.rows("FROM assessments WHERE job = $job ORDER BY model, lens = 'logit', lens, task, layer")
-    rows = [row | {"series": source.whose(row["model"], row["lens"])} for row in rows]
-    rows = [row for row in rows if source.record.for_model(row["model"])]
+def _assessed(job: ReportedJob) -> Iterator[Figure]:
+    rows = job.rows("FROM assessments WHERE job = $job ORDER BY model, lens = 'logit', lens, task, layer")
+    rows = [row | {"series": job.whose(row["model"], row["lens"])} for row in rows]
+    rows = [row for row in rows if job.record.for_model(row["model"])]
     panels = {"recall": "the item's own words", "recall_shuffled": "another item's", "recall_unrelated": "random words"}
     recall = [
         row | {"panel": panel, "label": "mean of tasks" if row["task"] == "*" else row["task"]}

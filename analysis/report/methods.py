@@ -9,30 +9,32 @@ from pydantic import TypeAdapter
 from ...schemas.fields.layers import describe_layers
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.spec.conditions import Condition
+from ...schemas.spec.grade_spec import GradeSpec
 from ..grading import GRADER_VERSION
-from ..grading.graders import GRADERS
+from ..grading.grader import grader_for
+from ..result_text import describe_registration, tests_in
 from ..statistics.resampling import DRAWS, draws_for
-from ..wording import describe_registration, tests_in
 
 _CONDITION: TypeAdapter[Condition] = TypeAdapter(Condition)
 
 
 def methods(record: JobRecord) -> str:
+    """Return a job's methods paragraph."""
     spec = record.spec
-    version = next((v for part in record.models if (v := part.provenance.get("versions", {}).get("jsvc"))), "")
-    models = "; ".join(_model(part, spec) for part in record.models)
+    version = next((v for model in record.models if (v := model.provenance.get("versions", {}).get("jsvc"))), "")
+    models = "; ".join(_model(model, spec) for model in record.models)
     sentences = [f"We ran {models}, with {f'jsvc {version}'.strip()}.", *_items(record)]
     sentences += {"fit": _fit, "assess": _assessment, "probe": _probe}.get(record.kind, _experiment)(record)
     return " ".join(sentences)
 
 
-def _model(part: ModelRecord, spec: Mapping[str, Any]) -> str:
-    known, lens = part.provenance, part.provenance.get("lens", {})
-    text = f"{part.model} (revision {known['model_revision'][:8]}, {known['dtype']})"
+def _model(model: ModelRecord, spec: Mapping[str, Any]) -> str:
+    known, lens = model.provenance, model.provenance.get("lens", {})
+    text = f"{model.model} (revision {known['model_revision'][:8]}, {known['dtype']})"
     if not known.get("lens_hashes"):
         return text
-    own = next((each["lens"] for each in spec["models"] or [spec["model"]] if each["label"] == part.model), None)
-    options = own or spec["lens"] or {}
+    lenses = {chosen["label"]: chosen["lens"] for chosen in spec["models"] or [spec["model"]]}
+    options = lenses.get(model.model) or spec["lens"] or {}
     facts = [f"fitted on {lens['n_prompts']} passages"] if lens.get("n_prompts") else []
     facts += [words for key, words in (("centre", "centred"), ("fold_gain", "gain folded in")) if options.get(key)]
     return f"{text} under the lens {_file(lens['source'])}" + f" ({', '.join(facts)})" * bool(facts)
@@ -76,15 +78,15 @@ def _experiment(record: JobRecord) -> Iterator[str]:
         yield f"{text}."
     for name, condition in spec["conditions"].items():
         if condition["edit"]:
-            edits = (_edit(each, name, record, "edits" in condition) for each in condition.get("edits", [condition]))
+            edits = (_edit(edit, name, record, "edits" in condition) for edit in condition.get("edits", [condition]))
             yield f"The condition {name} {', and then '.join(edits)}."
     if readout := spec["readout"]:
         yield f"The lens was read at layers {_plain(readout['layers'])} and positions {_plain(readout['positions'])}."
     if grade := spec.get("grade"):
         yield f"Final answers were graded by the rule '{grade['by']}'; a reply without one counted as wrong."
-        is_current = all(part.provenance.get("grader_version") == GRADER_VERSION for part in record.models)
-        yield GRADERS[grade["by"]].method if is_current else "An earlier version of jsvc's graders did so."
-    if vllm := sorted({cell for part in record.models for cell, own in part.engines.items() if own == "vllm"}):
+        is_current = all(model.provenance.get("grader_version") == GRADER_VERSION for model in record.models)
+        yield grader_for(GradeSpec(**grade)).method if is_current else "An earlier version of jsvc's graders did so."
+    if vllm := sorted({cell for model in record.models for cell in model.engines if model.engines[cell] == "vllm"}):
         yield f"vLLM wrote {', '.join(vllm)}; all else ran on transformers."
     if spec["contrasts"]:
         unit = f"clusters of items by {spec['items']['cluster']}" if spec["items"]["cluster"] else "items"
@@ -107,7 +109,7 @@ def _edit(edit: Mapping[str, Any], name: str, record: JobRecord, in_a_list: bool
     text = _CONDITION.validate_python(edit).sentence()
     if not (layers := edit.get("layers")) and layers != 0:
         return text
-    resolved = {describe_layers(part.provenance["layers"].get(name, ())) for part in record.models}
+    resolved = {describe_layers(model.provenance["layers"].get(name, ())) for model in record.models}
     where = f"layers {resolved.pop() if len(resolved) == 1 and not in_a_list else _plain(layers)}"
     where = f"each window of {layers['window']} layers" if isinstance(layers, dict) else where
     return f"{text}, at {where} (positions: {_plain(edit['positions'])})"
@@ -115,7 +117,7 @@ def _edit(edit: Mapping[str, Any], name: str, record: JobRecord, in_a_list: bool
 
 def _plain(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {each}" for key, each in value.items())
+        return ", ".join(f"{key} {entry}" for key, entry in value.items())
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
@@ -130,7 +132,7 @@ def _fit(record: JobRecord) -> Iterator[str]:
 def _assessment(record: JobRecord) -> Iterator[str]:
     spec = record.spec
     known = record.models[0].provenance["lenses"]
-    yield f"The lenses were {', '.join(_file(each['source']) for name, each in known.items() if name != 'logit')}."
+    yield f"The lenses were {', '.join(_file(lens['source']) for name, lens in known.items() if name != 'logit')}."
     yield f"We measured {_plain(spec['measures'])} at layers {_layers(record, 'assessed')}, beside the logit lens."
     if "recall" in spec["measures"]:
         k, layers = spec["recall"]["k"], _layers(record, "recall")
@@ -146,4 +148,4 @@ def _probe(record: JobRecord) -> Iterator[str]:
 
 
 def _layers(record: JobRecord, name: str) -> str:
-    return " and ".join(dict.fromkeys(describe_layers(part.provenance["layers"][name]) for part in record.models))
+    return " and ".join(dict.fromkeys(describe_layers(model.provenance["layers"][name]) for model in record.models))

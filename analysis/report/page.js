@@ -31,7 +31,7 @@ function showArm([cell, label, correct, cut, token, before, word, after]) {
 }
 
 function showItem({ name, fields, arms }) {
-  const list = (own) => html("dl", {}, ...own.flatMap(([field, value]) => [html("dt", {}, field), html("dd", {}, value)]));
+  const list = (fields) => html("dl", {}, ...fields.flatMap(([field, value]) => [html("dt", {}, field), html("dd", {}, value)]));
   const [used, rest] = [true, false].map((wanted) => fields.filter((field) => field[2] === wanted));
   const others = rest.length ? [html("details", {}, html("summary", {}, "Fields that no template uses"), list(rest))] : [];
   return html("article", {}, html("h3", {}, name), list(used), html("div", { class: "arms" }, ...arms.map(showArm)), ...others);
@@ -44,7 +44,7 @@ function gradeOf(entry, cell) {
 
 function startBrowser(section) {
   const { entries } = dataOf(section);
-  const [search, back, on, count, list] = ["input", ".back", ".on", "output", ".entries"].map((each) => section.querySelector(each));
+  const [search, back, on, count, list] = ["input", ".back", ".on", "output", ".entries"].map((selector) => section.querySelector(selector));
   const filters = [...section.querySelectorAll("select")];
   const textOf = ({ name, fields, arms }) => [name, ...fields.map((pair) => pair[1]), ...arms.map((arm) => arm.slice(5).join(""))];
   let first = 0;
@@ -53,7 +53,7 @@ function startBrowser(section) {
     const wanted = search.value.toLowerCase();
     const chosen = entries.filter(
       (entry) =>
-        filters.every((each) => each.value === "any" || each.value === gradeOf(entry, each.dataset.cell)) &&
+        filters.every((filter) => filter.value === "any" || filter.value === gradeOf(entry, filter.dataset.cell)) &&
         (!wanted || textOf(entry).some((text) => text.toLowerCase().includes(wanted))),
     );
     first = from;
@@ -83,12 +83,12 @@ function drawGrid({ tokens, layers, words }, chosen) {
   layers.forEach((layer, n) => parts.push(text(-1, layers.length + 1 - n, `layer ${layer}`, n === chosen ? bold : grey)));
   tokens.forEach(([position, token], column) => {
     parts.push(text(column, 0, `${position}`, grey), text(column, 1, token, bold));
-    const tops = words.map((own) => own[column][0] ?? "");
+    const tops = words.map((layer) => layer[column][0] ?? "");
     const held = [...new Set(tops)].filter((word) => tops.indexOf(word) !== tops.lastIndexOf(word));
     tops.forEach((word, n) => {
       const row = layers.length + 1 - n;
       const fill = held.includes(word) ? FILLS[(column + held.indexOf(word)) % FILLS.length] : "#f6f6f6";
-      const title = svg("title", {}, words[n][column].map((each) => visible(each)).join(", "));
+      const title = svg("title", {}, words[n][column].map((word) => visible(word)).join(", "));
       parts.push(svg("g", {}, title, box(column, row, 1, { fill }), text(column, row, word)));
     });
     words[chosen][column].forEach((word, n) => parts.push(text(column, below + n, word, n ? grey : {})));
@@ -100,7 +100,7 @@ function drawGrid({ tokens, layers, words }, chosen) {
 
 function startGrid(figure) {
   const { entries } = dataOf(figure);
-  const [trial, slider, shown, rest, place] = ["select", "input", "output", ".rest", ".wide"].map((each) => figure.querySelector(each));
+  const [trial, slider, shown, rest, place] = ["select", "input", "output", ".rest", ".wide"].map((selector) => figure.querySelector(selector));
   trial.append(...entries.map(({ name }) => html("option", {}, name)));
 
   function show() {

@@ -1,6 +1,7 @@
 """Warnings: the known ways in which an estimate misleads, each looked for on the very items that it rests on."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from ..design import WHOLE, Cell, Design
 from ..metrics.metric_grids import Floats
 from ..metrics.trial_metrics import CORRECT
 from .contrasts import Contrast
-from .estimates import FEWEST_FOR_A_VERDICT, Sample
+from .estimates import Sample
+from .verdicts import FEWEST_FOR_A_VERDICT
 
 _TRUNCATION_GAP = 0.005
 _FLOOR, _CEILING = 0.15, 0.95
@@ -20,33 +22,26 @@ _FEW_CLUSTERS = 30
 
 
 class Cautions:
+    """The warnings of one estimate, as an iterable of sentences."""
+
     def __init__(self, design: Design, contrast: Contrast, sample: Sample, row: Estimate) -> None:
         self._design, self._contrast, self._sample, self._row = design, contrast, sample, row
         self._formats = list(dict.fromkeys(form for form, _ in contrast.cells))
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._random_words()
-        yield from self._truncation()
-        yield from self._baselines()
-        yield from self._controls()
-        yield from self._grading()
-        yield from self._clusters()
-        yield from self._test()
-        yield from self._engines()
+        yield from chain(self._random_words(), self._truncation(), self._baselines(), self._controls())
+        yield from chain(self._grading(), self._clusters(), self._test(), self._engines())
 
-    def _trials(self, cell: Cell, metric: str) -> list[Floats] | None:
-        """For each model that has items here, [item, trial]."""
-        arrays = []
-        for values, items in zip(self._sample.values, self._sample.items, strict=True):
-            if items.any():
-                grid = values.measured.grids.get(cell)
-                if not grid or metric not in grid.metrics:
-                    return None
-                arrays.append(grid.by_item(metric, self._row.window_start)[items])
-        return arrays
+    def _trials(self, cell: Cell, metric: str) -> list[Floats]:
+        """Return an [item, trial] array for each model that has items here, or nothing if one lacks the metric."""
+        models = zip(self._sample.values, self._sample.items, strict=True)
+        used = [(values.measured.grids.get(cell), items) for values, items in models if items.any()]
+        if not all(grid and metric in grid.metrics for grid, _ in used):
+            return []
+        return [grid.by_item(metric, self._row.window_start)[items] for grid, items in used if grid]
 
     def _mean(self, cell: Cell, metric: str) -> float:
-        """NaN where it is not known, so that no comparison with it holds."""
+        """Return a cell's mean of a metric, or NaN where it is not known, so that no comparison with it holds."""
         return _mean(self._trials(cell, metric))
 
     def _clean(self, form: str) -> Cell | None:
@@ -64,7 +59,7 @@ class Cautions:
     def _truncation(self) -> Iterator[str]:
         cells = self._contrast.cells
         # Formats are meant to differ in length. They are compared only where no two arms share one.
-        within = [own for form in self._formats if len(own := [cell for cell in cells if cell[0] == form]) > 1]
+        within = [arms for form in self._formats if len(arms := [cell for cell in cells if cell[0] == form]) > 1]
         for arms in within or [cells]:
             shares = {self._design.name(cell): self._mean(cell, "cut off") for cell in arms}
             if max(shares.values()) - min(shares.values()) >= _TRUNCATION_GAP:
@@ -123,7 +118,7 @@ class Cautions:
             return np.nan
         # Samples are the last axis, and each pairs with the clean one of its number.
         pairs = zip(edited, before, strict=True)
-        return _mean([abs(own - np.tile(base, own.shape[1] // base.shape[1])) for own, base in pairs])
+        return _mean([abs(after - np.tile(base, after.shape[1] // base.shape[1])) for after, base in pairs])
 
     def _grading(self) -> Iterator[str]:
         for cell in self._contrast.cells if CORRECT in self._contrast.metrics else ():
@@ -158,13 +153,13 @@ class Cautions:
             checks = [run.agreement for run in mixed if run.agreement and run.agreement.tokens]
             agreeing = ""
             if checks:
-                self._row.agreement = sum(each.same_tokens for each in checks) / sum(each.tokens for each in checks)
+                self._row.agreement = sum(check.same_tokens for check in checks) / sum(check.tokens for check in checks)
                 agreeing = f", which agree on {self._row.agreement:.1%} of tokens"
             yield f"Its cells ran on different engines{agreeing}. 'engine: hooked' keeps a job on one."
 
 
-def _mean(arrays: list[Floats] | None) -> float:
-    """Items weigh equally, as in the estimate."""
+def _mean(arrays: list[Floats]) -> float:
+    """Return the mean of [item, trial] arrays, in which items weigh equally, as they do in the estimate."""
     by_item = np.concatenate([array.mean(axis=1) for array in arrays]) if arrays else np.zeros(0)
     known = by_item[~np.isnan(by_item)]
     return float(known.mean()) if len(known) else np.nan

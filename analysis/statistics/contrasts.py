@@ -2,52 +2,55 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ...schemas.errors import InputError, about, quote, suggest
-from ...schemas.spec.contrast_spec import ContrastSpec as Written
+from ...schemas.spec.contrast_spec import ContrastSpec
 from ..design import NO_WINDOW, WHOLE, Cell, Design
-from ..metrics.expressions import ROW, Expression, is_number
+from ..metrics.expressions import Expression, is_number
 from ..metrics.item_columns import ItemColumns
 from ..metrics.metric_grids import Floats, Mask, Measured
-from ..metrics.trial_metrics import CORRECT, Metrics, as_floats
+from ..metrics.trial_metrics import CORRECT, Metrics, as_floats, as_table
 from .nulls import Null, Side, find_null
 from .resampling import ALPHA
 
 
 class Operand(NamedTuple):
+    """One metric of one cell, as an expression names it."""
+
     cell: Cell
     metric: str
 
 
-class OverCells:
-    """An expression of cells: `of`, `per` or `given`."""
+class CellExpression:
+    """An expression of cells: a contrast's `of`, `per` or `given`."""
 
     def __init__(self, text: str, metric: str, place: str, design: Design, metrics: Metrics) -> None:
         self._design, self._metrics, self._metric, self._place = design, metrics, metric, place
         self._cells = {".".join(cell): cell for cell in design.cells.values()} | dict(design.cells)
         self.operands: dict[Operand, str] = {}
-        """The column of each."""
+        """The SQL column that stands for each operand."""
         with about(place):
-            names = {part for cell in design.cells.values() for part in cell} | {*design.metrics}
+            names = {name for cell in design.cells.values() for name in cell} | {*design.metrics}
             self._expression = expression = Expression(text, names)
             expression.bind(self._resolve)
             if not self.operands:
                 raise InputError(f"{quote(text)} names no cell. The cells: {', '.join(design.cells)}.")
-            kind = expression.check(_table(dict.fromkeys(self.operands.values(), np.zeros(0))))
+            kind = expression.check(as_table(dict.fromkeys(self.operands.values(), np.zeros(0))))
             if kind != pa.bool_() and not is_number(kind):
                 raise InputError(f"{quote(text)} gives {kind}, not a number or true or false.")
-            of_booleans = all(metrics.by_name[each.metric].boolean for each in self.operands)
+            of_booleans = all(metrics.by_name[name].boolean for _, name in self.operands)
             self.boolean = kind == pa.bool_() or (expression.is_a_name and of_booleans)
             seeded = {cell[1]: {*design.seeds[cell[1]]} for cell, _ in self.operands if cell[1] in design.seeds}
             self._seeds = sorted(set.intersection(*seeded.values())) if seeded else [0]
             if not self._seeds:
                 raise InputError(f"{quote(text)} pairs controls by seed, but {' and '.join(seeded)} share none.")
         self.swept = any(cell[1] in design.sweeps for cell, _ in self.operands)
+        self.side = Side(expression, {column: operand for operand, column in self.operands.items()})
 
     def _resolve(self, parts: list[str]) -> list[str]:
         for length in (2, 1):
@@ -56,28 +59,26 @@ class OverCells:
                 # The number keeps apart names that differ only in case.
                 return [self.operands.setdefault(Operand(cell, metric), f"{'.'.join(parts)}#{len(self.operands)}")]
         cells = self._design.cells
-        name = ".".join(parts[: 2 if any("." in each for each in cells) or parts[0] == "item" else 1])
-        hint = ' Put a name with "-" in double quotes.' if any("-" in each for each in cells) else ""
+        name = ".".join(parts[: 2 if "." in "".join(cells) or parts[0] == "item" else 1])
+        hint = ' Put a name with "-" in double quotes.' if "-" in "".join(cells) else ""
         raise InputError(f"{quote(name)} is not a cell. {suggest(name, cells)}{hint}")
 
-    @property
-    def side(self) -> Side:
-        """The expression, with what each of its columns stands for."""
-        return Side(self._expression, {column: operand for operand, column in self.operands.items()})
-
     def with_equal_cells(self) -> Floats:
-        """Its value if every cell were 0.25, and if every one were 0.75."""
+        """Return the expression's value if every cell were 0.25, and if every one were 0.75."""
         return self._work_out(dict.fromkeys(self.operands.values(), np.array([0.25, 0.75])))
 
     def _work_out(self, columns: Mapping[str, Floats]) -> Floats:
         with about(self._place):
-            values = as_floats(self._expression.values(_table(columns)))
+            values = as_floats(self._expression.values(as_table(columns)))
         if not self._expression.handles_null:  # `greatest` and `CASE` would make a number of what is missing.
             values[np.isnan(list(columns.values())).any(axis=0)] = np.nan
         return values
 
     def values(self, measured: Measured, windows: Sequence[int], items: Mask) -> Floats:
-        """[item, window]: worked out for each seed and sample, and averaged over them. NaN but for `items`."""
+        """Return the expression by [item, window], with NaN outside `items`.
+
+        It is worked out for each seed and sample, and then averaged over them.
+        """
         means = np.full((len(items), len(windows)), np.nan)
         if not items.any():
             return means
@@ -86,24 +87,19 @@ class OverCells:
         arrays = []
         for cell, metric in self.operands:
             grid = measured.grids[cell]
-            own = grid.at(metric, windows)[items]
+            array = grid.at(metric, windows)[items]
             if cell[1] in self._design.seeds:
-                own = own[:, :, [grid.seeds.index(seed) for seed in self._seeds]]
-            arrays.append(own.reshape(*own.shape[:3], *(each if each == grid.samples else 1 for each in counts)))
+                array = array[:, :, [grid.seeds.index(seed) for seed in self._seeds]]
+            arrays.append(array.reshape(*array.shape[:3], *(n if n == grid.samples else 1 for n in counts)))
         paired = zip(self.operands.values(), np.broadcast_arrays(*arrays), strict=True)
         values = self._work_out({column: array.ravel() for column, array in paired})
         means[items] = values.reshape(int(items.sum()), len(windows), -1).mean(axis=2)
         return means
 
 
-def _table(columns: Mapping[str, Floats]) -> pa.Table:
-    count = len(next(iter(columns.values())))
-    return pa.table({ROW: np.arange(count)} | {name: pa.array(own, from_pandas=True) for name, own in columns.items()})
-
-
 @dataclass(frozen=True)
-class Values:
-    """A contrast on one model. The arrays are [item, window]."""
+class ContrastValues:
+    """A contrast's values on one model. The arrays are [item, window]."""
 
     measured: Measured
     windows: list[int]
@@ -111,37 +107,36 @@ class Values:
     per: Floats | None
     used: Mask
     left_out: dict[str, Mask]
-    """By the reason, which follows a count of items."""
+    """The items that are not used, by the reason: words that follow a count of items."""
 
 
 NO_VALUE = "without a value (NULL or not finite)"
 
 
 class Contrast:
-    def __init__(self, name: str, written: Written, design: Design, metrics: Metrics, fields: ItemColumns) -> None:
-        self.name, self.written, self._design, self._metrics = name, written, design, metrics
+    """One of a spec's contrasts, parsed and checked against the job's design. `written` is its spec."""
+
+    def __init__(self, name: str, spec: ContrastSpec, design: Design, metrics: Metrics, fields: ItemColumns) -> None:
+        self.name, self.written, self._design, self._metrics = name, spec, design, metrics
         place = f"contrasts.{name}"
-
-        def over_cells(text: str, key: str = "") -> OverCells:
-            return OverCells(text, written.metric, place + key, design, metrics)
-
-        if written.metric != CORRECT:
+        parse = partial(CellExpression, metric=spec.metric, design=design, metrics=metrics)
+        if spec.metric != CORRECT:
             with about(f"{place}.metric"):
-                metrics.named(written.metric, f"{place}.metric")
-        self._of = over_cells(written.of)
-        self._per = over_cells(written.per, ".per") if written.per else None
-        self._given = over_cells(written.given, ".given") if written.given else None
+                metrics.named(spec.metric, f"{place}.metric")
+        self._of = parse(spec.of, place=place)
+        self._per = parse(spec.per, place=f"{place}.per") if spec.per else None
+        self._given = parse(spec.given, place=f"{place}.given") if spec.given else None
         self.operands = list(self._of.operands | (self._per.operands if self._per else {}))
         """What it compares. Those of `given` only choose items."""
         self.given_cells = [cell for cell, _ in self._given.operands] if self._given else []
         self.cells = list(dict.fromkeys(cell for cell, _ in self.operands))
         self.metrics = list(dict.fromkeys(metric for _, metric in self.operands))
         with about(f"{place}.where"):
-            chosen = fields.chosen(written.where)
+            chosen = fields.chosen(spec.where)
         with about(f"{place}.by"):
-            self.subgroups = {"": chosen} | (fields.groups(written.by, chosen) if written.by else {})
+            self.subgroups = {"": chosen} | (fields.groups(spec.by, chosen) if spec.by else {})
         with about(f"{place}.trend"):
-            self.trend = fields.numbers(written.trend, chosen) if written.trend else None
+            self.trend = fields.numbers(spec.trend, chosen) if spec.trend else None
         with about(place):
             self._check_it_can_be_answered()
 
@@ -167,7 +162,7 @@ class Contrast:
 
     @property
     def null(self) -> float | None:
-        """What it would be if there were no difference: 0 for `a - b` or a slope, 1 for retention, None for `a`."""
+        """The value with no difference: 0 for `a - b` or a slope, 1 for retention, None for `a`."""
         return self._null.value if self._null else None
 
     @property
@@ -177,30 +172,29 @@ class Contrast:
 
     @cached_property
     def margin_centre(self) -> float:
-        """What a `margin` lies round: the null. Without one it is 0, or 1 for a ratio of one thing to another."""
+        """The value that a `margin` lies round: the null, or else 0, or 1 for a ratio of one thing to another."""
         if self.null is not None or not self.written.margin:
             return self.null or 0.0
         return float(bool(self._per and np.allclose(self._of.with_equal_cells(), self._per.with_equal_cells())))
 
     @property
     def is_a_confirmatory_test(self) -> bool:
-        """Whether it is marked so, and has a rule or a null that can give it a verdict."""
-        written = self.written
-        return written.confirmatory and (bool(written.expect or written.margin) or self.null is not None)
+        """Whether it is marked confirmatory, and has a rule or a null that can give it a verdict."""
+        return self.written.confirmatory and (bool(self.written.expect or self.written.margin) or self.null is not None)
 
     def _check_it_can_be_answered(self) -> None:
-        written = self.written
+        spec = self.written
         if self._given and not self._given.boolean:
-            raise InputError(f"given: {quote(written.given)} is a number, not true or false. Add a comparison.")
-        if written.stat == "onset" and not self._of.swept:
+            raise InputError(f"given: {quote(spec.given)} is a number, not true or false. Add a comparison.")
+        if spec.stat == "onset" and not self._of.swept:
             raise InputError("'stat: onset' needs a cell that is a sweep, such as one with 'layers: {window: 4}'.")
-        if written.stat == "onset" and self._given and self._given.swept:
+        if spec.stat == "onset" and self._given and self._given.swept:
             raise InputError("an onset is of the same items in every window, so 'given' can't name a sweep.")
-        if self.metrics == [CORRECT] and not written.per and written.margin and written.margin >= 1:
-            margin = written.margin
+        if self.metrics == [CORRECT] and not spec.per and (margin := spec.margin) and margin >= 1:
             raise InputError(f"accuracy is a fraction, so a margin of {margin:g} points is written {margin / 100:g}.")
 
-    def values(self, measured: Measured) -> Values:
+    def values(self, measured: Measured) -> ContrastValues:
+        """Return the contrast's values on one model, with the items that are left out and why."""
         count, cells = len(measured.kept), [*self.cells, *self.given_cells]
         grids = [measured.grids[cell] for cell in cells if cell in measured.grids]
         sweeps = [{*grid.windows} for grid in grids if grid.windows != [NO_WINDOW]]
@@ -215,7 +209,7 @@ class Contrast:
             left_out[reason] = left_out.get(reason, False) | (left & ~condition)
             left = left & condition
 
-        def work_out(expression: OverCells) -> Floats:
+        def work_out(expression: CellExpression) -> Floats:
             for cell, _ in expression.operands:
                 grid, name = measured.grids.get(cell), self._design.name(cell)
                 require(grid.planned if grid else np.zeros(count, bool), f"not run in {name}")
@@ -230,4 +224,4 @@ class Contrast:
             left = left & holds
         of = work_out(self._of)
         per = work_out(self._per) if self._per else None
-        return Values(measured, windows, of, per, left, left_out)
+        return ContrastValues(measured, windows, of, per, left, left_out)

@@ -11,18 +11,18 @@ import numpy as np
 from ..design import NO_WINDOW, Cell, Design, ModelTrials
 from ..metrics.metric_grids import Mask
 from .contrasts import Contrast
-from .estimates import FEWEST_FOR_A_VERDICT
+from .verdicts import FEWEST_FOR_A_VERDICT
 
 
 def count_tests(design: Design, contrasts: Sequence[Contrast], runs: Sequence[ModelTrials]) -> int:
-    """The rows of one job's confirmatory contrasts that can get a verdict.
+    """Count the rows of one job's confirmatory contrasts that can get a verdict.
 
     Each subgroup, window, token limit and model has one, and so have the models together. A row with too few items is
     no test. One that loses its items in the run, or whose items turn out not to vary, is still counted.
     """
     if not (tested := [contrast for contrast in contrasts if contrast.is_a_confirmatory_test]):
         return 0
-    plans, clusters = [_Planned(design, run) for run in runs], design.cluster_numbers()
+    plans, clusters = [_PlannedCells(design, run) for run in runs], design.cluster_numbers()
     return sum(
         len(contrast.limits) * (1 if contrast.written.stat == "onset" else len(windows))
         for contrast in tested
@@ -33,7 +33,7 @@ def count_tests(design: Design, contrasts: Sequence[Contrast], runs: Sequence[Mo
 
 
 def family_size(design: Design, contrasts: Sequence[Contrast], runs: Sequence[ModelTrials]) -> int:
-    """What a job divides its threshold by: its tests and those of its file, or more if more were fixed beforehand."""
+    """Return the Bonferroni divisor: the job's tests and those of its file, or more if more were fixed beforehand."""
     # Where the other jobs' tests were never counted, each of their confirmatory contrasts is taken for one.
     others = max(design.confirmatory - sum(contrast.written.confirmatory for contrast in contrasts), 0)
     size, elsewhere = design.family or (0, others)
@@ -41,7 +41,7 @@ def family_size(design: Design, contrasts: Sequence[Contrast], runs: Sequence[Mo
 
 
 def untested(contrasts: Sequence[Contrast]) -> list[str]:
-    """A warning for each confirmatory contrast that has neither a null nor a rule."""
+    """Return a warning for each confirmatory contrast that has neither a null nor a rule."""
     return [
         f"contrasts.{contrast.name} is confirmatory, but no value of it means 'no difference'. It gets an estimate "
         "and no verdict, and is not counted as a test. Give it a rule with 'expect', or compare two cells."
@@ -50,7 +50,7 @@ def untested(contrasts: Sequence[Contrast]) -> list[str]:
     ]
 
 
-class _Planned:
+class _PlannedCells:
     """The items and the windows that one model has in each cell."""
 
     def __init__(self, design: Design, run: ModelTrials) -> None:
@@ -62,14 +62,14 @@ class _Planned:
             self.windows[key.format, key.condition].add(key.window_start)
 
     def of(self, contrast: Contrast) -> tuple[Mask, set[int]]:
-        """The items and the windows that all of a contrast's cells have."""
+        """Return the items and the windows that all of a contrast's cells have."""
         cells = [*contrast.cells, *contrast.given_cells]
         sweeps = [self.windows[cell] for cell in cells if self.windows[cell] - {NO_WINDOW}]
         items = np.logical_and.reduce([self.items[cell] for cell in cells])
         return items, set.intersection(*sweeps) if sweeps else {NO_WINDOW}
 
 
-def _by_model_and_pooled(contrast: Contrast, plans: Sequence[_Planned]) -> Iterator[tuple[Mask, set[int]]]:
+def _by_model_and_pooled(contrast: Contrast, plans: Sequence[_PlannedCells]) -> Iterator[tuple[Mask, set[int]]]:
     by_model = [plan.of(contrast) for plan in plans]
     yield from by_model
     if len(plans) > 1:

@@ -11,13 +11,12 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from ...schemas.errors import InputError
 from ..design import Cell
-from ..metrics.expressions import ROW, Expression
+from ..metrics.expressions import Expression
 from ..metrics.metric_grids import Floats
-from ..metrics.trial_metrics import Metrics, as_floats, column_of
+from ..metrics.trial_metrics import Metrics, as_floats, as_table, column_of
 
 _TRIES = 1024
 _USUAL = (0.0, 0.03, 0.3, 0.7, 1.0, 2.0, 3.0, 7.0, 40.0, 600.0)
@@ -50,7 +49,7 @@ class _Input(NamedTuple):
 
 
 def find_null(of: Side, per: Side | None, metrics: Metrics) -> Null | None:
-    """The null of `of`, or of its ratio to `per`; None where no value means "no difference".
+    """Return the null of `of`, or of its ratio to `per`; None where no value means "no difference".
 
     First the cells are made alike. Failing that, so are the candidates and concepts that its metrics are made of: one
     cell's `counterfactual.logprob - answer.logprob` is zero where the model prefers neither.
@@ -60,12 +59,12 @@ def find_null(of: Side, per: Side | None, metrics: Metrics) -> Null | None:
         return None  # A share is like no number, even one that it is made from.
     for inside_metrics in (False, True):
         with suppress(InputError):  # It can't be worked out on made-up numbers.
-            if null := _Probe([of, per] if per else [of], metrics, inside_metrics).null():
+            if null := _NullSearch([of, per] if per else [of], metrics, inside_metrics).null():
                 return null
     return None
 
 
-class _Probe:
+class _NullSearch:
     """A contrast's sides, as functions of numbers that we choose."""
 
     def __init__(self, sides: Sequence[Side], metrics: Metrics, inside_metrics: bool) -> None:
@@ -79,35 +78,37 @@ class _Probe:
         ]
         self._inputs = list(dict.fromkeys(found for inputs in self._inputs_by_side for found in inputs))
 
-    def _parts(self, name: str) -> list[str]:
-        """The scores, ranks and earlier metrics that a metric is worked out from, where it uses nothing else."""
+    def _terms(self, name: str) -> list[str]:
+        """Return the scores, ranks and earlier metrics that a metric is made of, where it uses nothing else."""
         metric = self._metrics.get(name)
         made_of_numbers = metric and not metric.expression.tables and metric.expression.names() <= metric.numbers
         return sorted(metric.numbers) if metric and made_of_numbers and self._inside_metrics else []
 
     def _inputs_of(self, cell: Cell, name: str) -> list[_Input]:
-        if parts := self._parts(name):
+        if terms := self._terms(name):
             self._constants |= self._metrics[name].expression.numbers()
-            return [found for part in parts for found in self._inputs_of(cell, part)]
+            return [found for term in terms for found in self._inputs_of(cell, term)]
         if metric := self._metrics.get(name):
             return [_Input(cell, name, metric.expression.shape() if self._inside_metrics else name, metric.boolean)]
         column = name.rpartition("#")[0].rpartition(".")[2]
         return [_Input(cell, name, "rank" if column == "best" else column, False)]
 
     def _work_out(self, choose: Callable[[_Input], Floats]) -> list[Floats]:
-        """Each side's values, with NaN where it has none."""
+        """Return each side's values, with NaN where it has none."""
         chosen = {(found.cell, found.name): choose(found) for found in self._inputs}
 
         def column(cell: Cell, name: str) -> Floats:
-            if not (parts := self._parts(name)):
+            if not (terms := self._terms(name)):
                 return chosen[cell, name]
-            booleans = [part for part in parts if part in self._metrics and self._metrics[part].boolean]
-            return _attempt(self._metrics[name].expression, {part: column(cell, part) for part in parts}, booleans)
+            booleans = [term for term in terms if term in self._metrics and self._metrics[term].boolean]
+            table = as_table({term: column(cell, term) for term in terms}, booleans)
+            return as_floats(self._metrics[name].expression.attempt(table))
 
-        return [
-            _attempt(expression, {label: column(cell, column_of(metric)) for label, (cell, metric) in columns.items()})
-            for expression, columns in self._sides
-        ]
+        sides = []
+        for expression, operands in self._sides:
+            columns = {label: column(cell, column_of(metric)) for label, (cell, metric) in operands.items()}
+            sides.append(as_floats(expression.attempt(as_table(columns))))
+        return sides
 
     def _draw(self, found: _Input, signs: Sequence[int]) -> Floats:
         # An expression's own numbers are where it may change its course.
@@ -124,7 +125,7 @@ class _Probe:
         return Null(value, lopsided=bool(exchanged and abs(exchanged[0].mean() - value) > 1e-6))
 
     def _when_alike(self) -> float | None:
-        """The one value that it has whenever inputs of one kind are equal."""
+        """Return the one value that it has whenever inputs of one kind are equal."""
         by_kind = {found.kind: self._draw(found, (1, -1)) for found in self._inputs}
         of, *per = self._work_out(lambda found: by_kind[found.kind])
         if not per:
@@ -141,7 +142,7 @@ class _Probe:
         return bool((excess > 1e-6).any() and (excess < -1e-6).any())
 
     def _exchanged(self) -> list[Floats]:
-        """Each side's values under every way of giving each input one of two values; nothing if there are too many."""
+        """Return each side's values under every way of giving each input one of two values, unless too many."""
         if len(self._inputs) > _MOST_TO_EXCHANGE:
             return []
         ways = dict(zip(self._inputs, np.array([*product((0.0, 1.0), repeat=len(self._inputs))]).T, strict=True))
@@ -152,15 +153,8 @@ class _Probe:
         return []
 
 
-def _attempt(expression: Expression, columns: Mapping[str, Floats], booleans: Sequence[str] = ()) -> Floats:
-    arrays = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
-    arrays |= {name: arrays[name].cast(pa.bool_()) for name in booleans}
-    count = len(next(iter(columns.values())))
-    return as_floats(expression.attempt(pa.table({ROW: np.arange(count)} | arrays)))
-
-
 def _constant(values: Floats) -> float | None:
-    """The one value that all have, if they do."""
+    """Return the one value that all have, if they do."""
     known = values[~np.isnan(values)]
     if len(known) and np.isfinite(known).all() and np.allclose(known, known[0], rtol=1e-6, atol=1e-7):
         return round(float(np.median(known)), 9) + 0.0

@@ -21,11 +21,10 @@ _SHORTEST_QUESTION = 20
 
 
 def used_before(store: Store, job: str, design: Design, warn: Callable[[str], None] | None = None) -> dict[str, Mask]:
-    """By each job that began before this one last ran trials: the items that the two have in common.
+    """Return the items that this job shares with each job that began before it last ran trials.
 
     `warn` is told of each job that is too damaged to be compared.
     """
-
     tell = warn or store.warn
 
     def pass_over(other: str, damage: object) -> None:
@@ -38,8 +37,8 @@ def used_before(store: Store, job: str, design: Design, warn: Callable[[str], No
         return {}
     for name, damage in store.damaged_records.items():
         pass_over(name, damage)
-    last = next((each.extended for each in records if each.job == job), now())
-    others = [each for each in records if each.job != job and each.created <= last]
+    last = next((record.extended for record in records if record.job == job), now())
+    others = [record for record in records if record.job != job and record.created <= last]
     if not others:
         return {}
     longest = [max(_texts(item.fields), key=len, default=None) for item in design.items]
@@ -53,22 +52,22 @@ def used_before(store: Store, job: str, design: Design, warn: Callable[[str], No
         try:
             stored = {
                 row["fields"]
-                for part in other.models
-                if part.trials_done + part.trials_kept
-                for row in store.read("items", other.job, part.model, ["fields", "dropped"])
+                for model in other.models
+                if model.trials_done + model.trials_kept
+                for row in store.read("items", other.job, model.model, ["fields", "dropped"])
                 if row["dropped"] is None
             }
         except InputError as error:
             pass_over(other.job, error)
             continue
         seen = {mark for fields in map(json.loads, stored) for mark in (_all_values(fields), *_texts(fields))}
-        if (mask := np.array([not seen.isdisjoint(own) for own in marks])).any():
+        if (mask := np.array([not seen.isdisjoint(item_marks) for item_marks in marks])).any():
             used[other.job] = mask
     return used
 
 
 def _all_values(fields: Mapping[str, Any]) -> tuple[str, ...]:
-    """Numbers keep their field's name, as (3, 4) and (4, 3) are different questions."""
+    """Return an item's values, sorted. Numbers keep their field's name, as (3, 4) and (4, 3) are other questions."""
     values = (value if isinstance(value, str) else {name: value} for name, value in fields.items())
     return tuple(sorted(json.dumps(value, sort_keys=True) for value in values))
 

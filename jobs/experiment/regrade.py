@@ -20,13 +20,16 @@ from ...schemas.errors import InputError, quote
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.runtime.tables import TABLES
 from ...schemas.runtime.trials import digest
-from ...schemas.spec.contrast_spec import GradeSpec
 from ...schemas.spec.format_spec import FormatSpec
+from ...schemas.spec.grade_spec import GradeSpec
 from ...storage.store import Rows, Store, owners
 from ..registration import differences
 from .commit.dependence import altered_settings, differ, filled_in, readout_name, with_former_names
 from .commit.grades import Grades
 from .conclusions import conclude, last_analysed, remember
+
+ByModel = Mapping[str, Sequence[dict[str, Any]]]
+Formats = Mapping[str, FormatSpec]
 
 _PROMPT = ("system", "messages", "template", "prefill")
 _STALE_FILTERS = (
@@ -37,6 +40,8 @@ _STALE_FILTERS = (
 
 @dataclass(frozen=True)
 class Regraded:
+    """The outcome of regrading a job: its new record, and how many trials were graded and changed."""
+
     record: JobRecord
     trials: int
     changed: int
@@ -44,17 +49,13 @@ class Regraded:
 
 
 def regrade(
-    store: Store,
-    job: str,
-    grade: GradeSpec | None = None,
-    items: Sequence[Item] = (),
-    formats: Mapping[str, FormatSpec] | None = None,
+    store: Store, job: str, grade: GradeSpec | None = None, items: Sequence[Item] = (), formats: Formats | None = None
 ) -> Regraded:
     """Grade a job's stored text again, under its own `grade` unless another is given.
 
     `items` bring mended gold answers, and `formats` are those of the spec that they come from.
     """
-    store.record(job)
+    store.record(job)  # Refuses an unknown job before it is held.
     with store.hold(job):
         record = store.record(job)
         if record.kind != "generate":
@@ -62,21 +63,20 @@ def regrade(
         if not (grade or record.spec["grade"]):
             raise InputError(f"job {quote(job)} has no 'grade'. Add one to its spec, and name the spec with --spec.")
         grade = grade or GradeSpec(**record.spec["grade"])
-        rows = {part.model: store.read("items", job, part.model) for part in record.models}
-        stored = {model: _stored_trials(store, job, model) for model in rows}
+        rows, stored = _read_items_and_trials(store, record)
         _check_nothing_is_lost(record, rows, stored)
-        if items and {item.id for item in items}.isdisjoint(row["item"] for own in rows.values() for row in own):
+        if items and {item.id for item in items}.isdisjoint(row["item"] for model in rows for row in rows[model]):
             raise InputError(f"no item of the spec has an id that job {quote(job)} has. Check its 'items.id'.")
-        _keep_the_questions(record, rows, grade, items, formats or {})
-        mended = {name for part in record.models for name in _mend(part, rows[part.model], stored[part.model], items)}
+        _check_prompts(record, rows[record.models[0].model], grade, items, formats or {})
+        mended = {name for model in record.models for name in _mend(model, rows, stored, items)}
         grades = {model: _grades(grade, rows[model], stored[model]) for model in rows}
         if analysed := last_analysed(store, record):
             check(design := _with_items(analysed[0], record, rows[analysed[1][0].model]))
 
-        _note(record, grade, len(mended))
+        _record_the_change(record, grade, len(mended))
         if analysed:
-            for part in record.models:
-                part.provenance["items_hash"] = digest([(each.id, each.fields) for each in design.items])
+            for model in record.models:
+                model.provenance["items_hash"] = digest([(item.id, item.fields) for item in design.items])
             remember(store, record, design, analysed[1])
         store.save_record(record)
         store.replace("contrasts", job, {})
@@ -93,41 +93,34 @@ def regrade(
 
 
 def regrade_stored_text(store: Store, record: JobRecord) -> tuple[int, int]:
-    """Grade a held job's text by its own spec and items. Returns the number of trials, and of those that changed."""
-    job, grade = record.job, GradeSpec(**record.spec["grade"])
-    grades = {
-        part.model: _grades(grade, store.read("items", job, part.model), _stored_trials(store, job, part.model))
-        for part in record.models
-    }
-    return _rewrite(store, job, grades)
+    """Grade a held job's text by its stored spec and items; return the number of trials, and of those that changed."""
+    grade = GradeSpec(**record.spec["grade"])
+    rows, stored = _read_items_and_trials(store, record)
+    return _rewrite(store, record.job, {model: _grades(grade, rows[model], stored[model]) for model in rows})
 
 
-def _stored_trials(store: Store, job: str, model: str) -> Rows:
-    return store.read("generations", job, model, ["item", "format", "condition"])
+def _read_items_and_trials(store: Store, record: JobRecord) -> tuple[ByModel, ByModel]:
+    """Return each model's rows of the table `items`, and the item and cell of each of its stored trials."""
+    rows = {model.model: store.read("items", record.job, model.model) for model in record.models}
+    columns = ["item", "format", "condition"]
+    return rows, {model: store.read("generations", record.job, model, columns) for model in rows}
 
 
-def _check_nothing_is_lost(record: JobRecord, rows: Mapping[str, Rows], stored: Mapping[str, Rows]) -> None:
+def _check_nothing_is_lost(record: JobRecord, rows: ByModel, stored: ByModel) -> None:
     """Refuse a job that has lost a file, whose new results would pass for those of all its trials."""
-    for part in record.models:
-        count = len(stored[part.model])
-        if (count and not rows[part.model]) or (part.items and count < part.trials_done + part.trials_kept):
+    for model in record.models:
+        count = len(stored[model.model])
+        if (count and not rows[model.model]) or (model.items and count < model.trials_done + model.trials_kept):
             raise InputError(f"job {quote(record.job)} has lost a file. Submit its spec again first, to redo it.")
 
 
-def _keep_the_questions(
-    record: JobRecord,
-    rows: Mapping[str, Rows],
-    grade: GradeSpec,
-    items: Sequence[Item],
-    formats: Mapping[str, FormatSpec],
-) -> None:
+def _check_prompts(record: JobRecord, rows: Rows, grade: GradeSpec, items: Sequence[Item], formats: Formats) -> None:
     """Refuse a new gold answer that comes with another prompt, whether the fields changed or the template did."""
-    old = {row["item"]: json.loads(row["fields"]) for row in rows[record.models[0].model]}
+    old = {row["item"]: json.loads(row["fields"]) for row in rows}
     gold = (record.spec["grade"] or {}).get("gold")
     for name in formats.keys() & record.spec["formats"].keys():
-        before, after = (
-            [form[key] for key in _PROMPT] for form in (record.spec["formats"][name], formats[name].model_dump())
-        )
+        forms = record.spec["formats"][name], formats[name].model_dump()
+        before, after = ([form[key] for key in _PROMPT] for form in forms)
         for item in items if before != after else ():
             if item.id not in old or filled_in(gold, old[item.id]) == filled_in(grade.gold, item.fields):
                 continue
@@ -138,25 +131,24 @@ def _keep_the_questions(
                 )
 
 
-def _mend(part: ModelRecord, rows: Sequence[dict[str, Any]], stored: Rows, items: Sequence[Item]) -> Iterator[str]:
+def _mend(model: ModelRecord, rows: ByModel, stored: ByModel, items: Sequence[Item]) -> Iterator[str]:
     """Put the new fields of `items` in one model's `rows` of the table `items`, and name those that change.
 
     Only grades may depend on the change, or the text for one question would be graded against the answer to another.
     """
     cells: dict[str, set[str]] = defaultdict(set)
-    for row in stored:
+    for row in stored[model.model]:
         cells[row["item"]] |= {f"{row['format']}.{row['condition']}", readout_name(row["format"])}
     new = {item.id: item for item in items}
-    for row in rows:
+    for row in rows[model.model]:
         if not (item := new.get(row["item"])):
             continue
-        settings = [part.decisions[cell] for cell in sorted(cells[item.id]) if cell in part.decisions]
-        settings = [{path: value for path, value in cell.items() if path != "grade.gold"} for cell in settings]
+        settings = [_without_grade(model.decisions.get(cell, {})) for cell in sorted(cells[item.id])]
         old = json.loads(row["fields"])
         if not differ(old, mended := with_former_names(settings, old, item.fields)):
             continue
         fields = list(altered_settings(settings, old, mended).values())
-        if fields and part.items:
+        if fields and model.items:
             raise InputError(
                 f"the field {quote(fields[0])} of item {quote(item.id)} has changed, but the stored text depends on "
                 "it. Undo the change, or give the job a new name."
@@ -166,8 +158,12 @@ def _mend(part: ModelRecord, rows: Sequence[dict[str, Any]], stored: Rows, items
             yield item.id
 
 
+def _without_grade(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {path: value for path, value in settings.items() if not path.startswith("grade.")}
+
+
 def _grades(grade: GradeSpec, rows: Rows, stored: Rows) -> Grades:
-    """The gold answers of one model's items that have text. `rows` are its rows of the table `items`."""
+    """Return the grades of one model's items that have text. `rows` are its rows of the table `items`."""
     with_text = {row["item"] for row in stored}
     fields = {row["item"]: json.loads(row["fields"]) for row in rows if row["item"] in with_text}
     names = {name for of_an_item in fields.values() for name in of_an_item}
@@ -178,15 +174,13 @@ def _grades(grade: GradeSpec, rows: Rows, stored: Rows) -> Grades:
     return Grades(grade, items[True], former=items[False] + lost)
 
 
-def _with_items(design: Design, record: JobRecord, rows: Sequence[Mapping[str, Any]]) -> Design:
-    """The design, graded, with the fields and clusters that its items have in `rows`."""
+def _with_items(design: Design, record: JobRecord, rows: Rows) -> Design:
+    """Return the design, marked as graded, with the fields and clusters that its items have in `rows`."""
     fields, cluster = {row["item"]: json.loads(row["fields"]) for row in rows}, record.spec["items"]["cluster"]
-    items = [
-        item._replace(fields=fields[item.id], cluster=field_text(fields[item.id], cluster) if cluster else None)
-        if differ(item.fields, fields[item.id])
-        else item
-        for item in design.items
-    ]
+    items = list(design.items)
+    for at, item in enumerate(items):
+        if differ(item.fields, new := fields[item.id]):
+            items[at] = item._replace(fields=new, cluster=field_text(new, cluster) if cluster else None)
     return replace(design, graded=True, items=items)
 
 
@@ -198,23 +192,26 @@ def _choice_of_items_may_differ(record: JobRecord, changed: int, mended: int) ->
     return bool((changed and by_answer) or (mended and by_field))
 
 
-def _note(record: JobRecord, grade: GradeSpec, mended: int) -> None:
-    """So that the spec with this grade resumes the job, and a registered job is known to have changed."""
+def _record_the_change(record: JobRecord, grade: GradeSpec, mended: int) -> None:
+    """Put the grade in the record, so that a spec with it resumes the job, and mark a registered job as amended."""
     changes = list(differences(record.spec["grade"], grade.model_dump(), ("grade",)).values())
     changes += [f"the fields of {mended} items changed"] if mended else []
     record.spec["grade"] = grade.model_dump()
     record.cells, record.contrasts, record.result_warnings = [], [], []
-    for part in record.models:
-        part.provenance["spec_hash"] = digest(record.spec)
-        part.provenance["grader_version"] = GRADER_VERSION
-        for settings in part.decisions.values():
-            settings |= {f"grade.{name}": value for name, value in grade.model_dump().items()}
-    if changes and (own := record.registration) and own.registered:
-        own.standing, own.changes, own.amended = "amended", own.changes + changes, None
-        own.contrasts = {name: "amended" if old == "registered" else old for name, old in own.contrasts.items()}
+    settings = {f"grade.{name}": value for name, value in grade.model_dump().items()}
+    for model in record.models:
+        model.provenance["spec_hash"] = digest(record.spec)
+        model.provenance["grader_version"] = GRADER_VERSION
+        model.decisions = {cell: _without_grade(old) | settings for cell, old in model.decisions.items()}
+    if changes and (registration := record.registration) and registration.registered:
+        registration.standing, registration.amended = "amended", None
+        registration.changes += changes
+        standings = registration.contrasts
+        standings |= {name: "amended" for name in standings if standings[name] == "registered"}
 
 
 def _rewrite(store: Store, job: str, grades: Mapping[str, Grades]) -> tuple[int, int]:
+    """Grade each file of `generations` anew; return the number of trials, and of those that changed."""
     trials = changed = 0
     for file in store.files(f"generations/job={job}"):
         model = owners(file)[1]

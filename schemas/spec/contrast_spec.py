@@ -1,4 +1,4 @@
-"""What a job makes of its rows, as written: the grade and the contrasts."""
+"""A spec's `contrasts`: the comparisons of cells that a job estimates, and the rules that judge them."""
 
 import re
 from typing import Annotated, Literal, NamedTuple, Self
@@ -9,29 +9,27 @@ from ..errors import InputError, quote
 from ..fields.field_types import Section, Text
 
 
-class GradeSpec(Section):
-    gold: Text
-    """A template of the right answer."""
-    by: Literal["number", "math", "text", "choice"]
-    """The grader. Each takes the last answer that a reply declares; see [Grading](grading.md)."""
-
-
 class Rule(NamedTuple):
+    """A contrast's `expect`, parsed: a comparison such as `<`, and the number that it compares with."""
+
     comparison: str
     bound: float
 
     @classmethod
     def parse(cls, text: str) -> "Rule":
+        """Return the rule that a text such as `< -0.10` spells, or raise an InputError."""
         if not (parts := re.fullmatch(r"\s*([<>]=?)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))\s*", text)):
             raise InputError(f"{quote(text)} is not a rule. Write <, <=, > or >= and a number, such as '< -0.10'.")
         return cls(parts[1], float(parts[2]))
 
 
 class ContrastSpec(Section):
+    """One comparison of cells, paired by item."""
+
     of: Text
     """An expression of cells, such as `ablated - clean`."""
     per: Text | None = None
-    """Another, whose estimate divides this one's."""
+    """Another expression of cells, whose estimate divides this one's."""
     metric: Text = "correct"
     """What a cell stands for. `cell.metric` names another."""
     stat: Literal["mean", "median", "onset"] = "mean"

@@ -50,7 +50,7 @@ def regrade_command(job: str, spec: str | None, store: str | None, as_json: bool
 @json_option
 def register_command(spec: str, amend: bool, store: str | None, as_json: bool) -> None:
     """Freeze a spec's design and decision rules before the run."""
-    from ...analysis.wording import describe_registration, describe_tests
+    from ...analysis.result_text import describe_registration, describe_tests
     from .. import api, terminal
 
     results = api.register(spec, store, amend=amend)

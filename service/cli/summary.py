@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ...analysis.wording import Estimates, cell_table, describe_registration, describe_tests, tests_in
+from ...analysis.result_text import Estimates, cell_table, describe_registration, describe_tests, tests_in
 from ...schemas.fields.layers import describe_layers
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ..terminal import show, show_table

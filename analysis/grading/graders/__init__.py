@@ -1,14 +1,4 @@
-"""The graders, by the name that a spec gives in `grade.by`."""
+"""The graders. Each file holds all of one, and is named as in a spec's `grade.by`.
 
-from ..grader import Grader
-from .choice import ChoiceGrader
-from .math import MathGrader
-from .number import NumberGrader
-from .text import TextGrader
-
-GRADERS: dict[str, Grader] = {
-    "number": NumberGrader(),
-    "math": MathGrader(),
-    "text": TextGrader(),
-    "choice": ChoiceGrader(),
-}
+To add `by: name`, write a `Grader` called `NameGrader` in `name.py`, and add the name and any options to `GradeSpec`.
+"""

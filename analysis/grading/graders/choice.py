@@ -5,7 +5,7 @@ import re
 from ....schemas.errors import InputError, quote
 from ..declarations import Declaration, FoundAnswer, Reply, settle
 from ..english import MAYBE, is_negated, without_filler
-from ..grader import Grade
+from ..grader import Grade, Grader
 
 # Words that follow a letter, and never the article "a" or the pronoun "I".
 _AFTER_LETTER = (
@@ -34,7 +34,7 @@ _PICKED_BEFORE = re.compile(r"\b(?:choose|pick|select|go with|it is|it's|it must
 _PICKED_AFTER = re.compile(r"\)? is (?:the )?(?:correct|right|best|answer)\b|[):] (?i:correct)(?:[.,!\n]|$)")
 
 
-class ChoiceGrader:
+class ChoiceGrader(Grader):
     """Reads a letter in either case, with or without brackets, and tells "A" and "I" from the English words."""
 
     method = "The letter that a reply declared, or else started with or alone named, had to be the gold letter."

@@ -3,12 +3,11 @@
 import re
 
 from ....schemas.errors import InputError, quote
-from ..algebra import compare
 from ..declarations import Declaration, Reply, declarations
 from ..english import MAYBE, PRECISION, is_negated, without_filler
-from ..grader import Grade
-from ..number_words import spelt_out
-from ..numerals import for_numerals, numerals, plain
+from ..grader import Grade, Grader
+from ..math_verify_process import compare
+from ..numerals import for_numerals, numerals, plain, spelt_out
 from .number import last_number
 
 _MIXED = re.compile(r"(?<![\w.^_/])(\d{1,100}) +(\d{1,100})/(\d{1,100})(?![\d^]|\.\d)")
@@ -27,7 +26,7 @@ _ROOT = re.compile(r"\u221a ?(?:(\d+(?:\.\d+)?|[a-z])|\(([^()]*)\))")
 _LONGEST = 5000  # Characters of running text that are searched for a formula.
 
 
-class MathGrader:
+class MathGrader(Grader):
     """Compares by value, so that `0.5` is right for one half. Several boxes make a list."""
 
     method = "The declared answer, or else the last expression, had to equal the gold one according to math-verify."
@@ -91,7 +90,7 @@ def _formulas(declaration: Declaration, gold: str) -> Declaration | None:
 
 
 def _grade_formulas(gold: str, formulas: Declaration) -> Grade:
-    """Several formulas are right if each is the gold one, or if they are no hedge and the gold is their list."""
+    """Grade several formulas: right if each is the gold one, or if they are no hedge and the gold is their list."""
     first, *others = formulas.parts
     result = _grade_formula(gold, first)
     if not others or (result.correct and all(_grade_formula(gold, other).correct for other in others)):

@@ -5,9 +5,8 @@ import re
 from ....schemas.errors import InputError, quote
 from ..declarations import Declaration, FoundAnswer, Reply, declarations, settle
 from ..english import MAYBE, PRECISION, REASON, is_negated, without_filler
-from ..grader import Grade
-from ..number_words import spelt_out
-from ..numerals import Numeral, for_numerals, numerals
+from ..grader import Grade, Grader
+from ..numerals import Numeral, for_numerals, numerals, spelt_out
 
 _MARKUP = re.compile(r"\*\*|\\(?:text|math)\w*|\\(?:left|right|displaystyle)|\\[()\[\],;! ]|\\?\$|[`\"]")
 _NEARLY = re.compile(r"\\approx|\u2248")
@@ -22,7 +21,7 @@ _LEAD = re.compile(r"[\s*_'({\[~+€£¥₹]*(?:(?:a total of|the number|USD|Rs\
 _CIRCUMSTANCE = re.compile(r"\b(?:for|in|after|from|per|over|on|with|at|among|across)(?: the| all| each)? +$", re.I)
 
 
-class NumberGrader:
+class NumberGrader(Grader):
     """Reads integers, decimals, fractions, mixed numbers and powers of ten, with or without a unit."""
 
     method = "The declared answer, or else the last number, had to equal the gold number exactly."

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ....schemas.errors import InputError, quote
 from ..declarations import Declaration, Reply, declarations
 from ..english import MAYBE, REASON, SENTENCE_END, is_negated, without_filler
-from ..grader import Grade
+from ..grader import Grade, Grader
 from ..numerals import DASHES
 from .choice import ChoiceGrader
 
@@ -33,7 +33,7 @@ _VERBS = "is|are|was|be|get|have|gives|becomes"
 _SMALL_WORDS = f"the|an?|of|in|on|to|at|that|it|{_VERBS}"
 
 
-class TextGrader:
+class TextGrader(Grader):
     """Looks for the gold words in the declared answer, or else in the whole reply."""
 
     method = (
@@ -50,7 +50,7 @@ class TextGrader:
     def grade(self, gold: str, reply: Reply) -> Grade:
         """Compare the last declaration that is more than a remark, or else the reply."""
         if letter := re.fullmatch(r"\(([A-Z])\)", gold):
-            return ChoiceGrader().grade(letter[1], reply)
+            return ChoiceGrader(self.spec).grade(letter[1], reply)
         words, denied = _words(gold), False
         for declaration in declarations(reply):
             answer = (" or " if declaration.hedged else ", ").join(declaration.parts)

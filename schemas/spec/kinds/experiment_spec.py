@@ -14,9 +14,10 @@ from ..conditions import (
     seeds_of,
     sweep_of,
 )
-from ..contrast_spec import ContrastSpec, GradeSpec
+from ..contrast_spec import ContrastSpec
 from ..filter_spec import FilterSpec
 from ..format_spec import FormatSpec
+from ..grade_spec import GradeSpec
 from ..model_spec import LensSpec
 from ..readout_spec import ReadoutSpec
 from .job_spec import JobSpec

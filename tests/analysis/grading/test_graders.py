@@ -1,17 +1,18 @@
 """Replies as models write them, by kind of difficulty. All are model-written."""
 
 from fractions import Fraction
+from pkgutil import iter_modules
 from typing import get_args
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jsvc.analysis.grading import grade, parse_gold
+from jsvc.analysis.grading import grade, graders, parse_gold
 from jsvc.analysis.grading.declarations import Reply, declarations
-from jsvc.analysis.grading.graders import GRADERS
+from jsvc.analysis.grading.grader import Grader, grader_for
 from jsvc.schemas.errors import InputError
-from jsvc.schemas.spec import contrast_spec
+from jsvc.schemas.spec.grade_spec import GradeSpec
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 
@@ -20,8 +21,13 @@ def graded(by, gold, reply, opening="", truncated=False):
     return grade(by, parse_gold(by, gold), opening, reply, truncated)
 
 
-def test_each_grader_that_a_spec_can_name_is_in_the_table():
-    assert set(GRADERS) == set(get_args(contrast_spec.GradeSpec.model_fields["by"].annotation))
+def test_the_names_that_a_spec_can_give_are_the_files_of_the_graders():
+    names = get_args(GradeSpec.model_fields["by"].annotation)
+    assert sorted(names) == sorted(module.name for module in iter_modules(graders.__path__))
+    for by in names:
+        spec = GradeSpec.model_construct(by=by, gold="{answer}")  # Unchecked, as a grader may need an option.
+        grader = grader_for(spec)
+        assert isinstance(grader, Grader) and grader.spec is spec
 
 
 @pytest.mark.parametrize(

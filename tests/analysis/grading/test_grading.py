@@ -116,7 +116,7 @@ def test_the_number_grader_agrees_with_gsm8ks_published_labels(shared):
     for line in (shared / "data/gsm8k_graded/example_model_solutions.jsonl").read_text().splitlines():
         row = json.loads(line)
         gold = parse_gold("number", row["ground_truth"].rpartition("A:")[2])
-        for solution in (each for each in row.values() if isinstance(each, dict)):
+        for solution in (value for value in row.values() if isinstance(value, dict)):
             verdicts.append(grade("number", gold, "", solution["solution"], False).correct == solution["is_correct"])
     assert (len(verdicts), verdicts.count(False)) == (5276, 0)
 
@@ -166,7 +166,7 @@ def test_math_compares_the_final_answer_by_value(gold, opening, text, answer, co
 
 def test_a_hanging_comparison_is_cut_off_even_in_a_worker_thread_and_the_next_one_works(monkeypatch):
     with ThreadPoolExecutor(1) as thread, monkeypatch.context() as patch:
-        patch.setattr("jsvc.analysis.grading.algebra.SECONDS", 0.5)
+        patch.setattr("jsvc.analysis.grading.math_verify_process.SECONDS", 0.5)
         hanging = thread.submit(grade, "math", "2", "", r"\boxed{9^{9^{9^{9}}}}", False).result()
     assert hanging == ("9^{9^{9^{9}}}", False, "cut off after 0.5 s")
     assert grade("math", "2", "", r"\boxed{\frac{4}{2}}", False).correct
@@ -180,10 +180,10 @@ def test_the_math_grader_accepts_math500s_solutions_and_not_their_neighbours(sha
     def accepted(pairs):
         return [grade("math", gold, "", row["solution"], False).correct for gold, row in pairs]
 
-    own = accepted(zip(golds, rows, strict=True))
+    matching = accepted(zip(golds, rows, strict=True))
     other = accepted(pair for pair in zip(golds[1:] + golds[:1], rows, strict=True) if pair[0] != pair[1]["answer"])
-    print(f"own {sum(own)} of {len(own)}, another's {sum(other)} of {len(other)}")
-    assert len(own) == 500 and sum(own) >= 498 and sum(other) <= 0.01 * len(other)
+    print(f"own {sum(matching)} of {len(matching)}, another's {sum(other)} of {len(other)}")
+    assert len(matching) == 500 and sum(matching) >= 498 and sum(other) <= 0.01 * len(other)
 
 
 @pytest.mark.parametrize(

@@ -51,10 +51,10 @@ def test_concepts_whose_names_differ_only_in_case_stay_apart(tmp_path):
 def test_the_pun_studys_measures(tmp_path):
     curves = {"money": [1, 50, 3, 40], "bored": [2, 900, 700, 15]}
     ranks = [
-        rank(cell, 0, concept, each * factor, layer)
+        rank(cell, 0, concept, place * factor, layer)
         for cell, factor in (("pun", 1), ("plain", 100))
         for concept, curve in curves.items()
-        for layer, each in enumerate(curve)
+        for layer, place in enumerate(curve)
     ]
     metrics = {
         "best": "bored.rank",
@@ -74,9 +74,9 @@ def test_the_pun_studys_measures(tmp_path):
 
 def test_the_top_ten_share_in_a_stage_of_a_chain_beside_a_concept_named_like_a_column(tmp_path):
     ranks = [
-        rank("a", 0, "answer", each, layer, position, content=position != 2, progress=position / 10)
-        for position, own in enumerate([(5, 90), (90, 90), (1, 1), (1, 1)])
-        for layer, each in enumerate(own)
+        rank("a", 0, "answer", place, layer, position, content=position != 2, progress=position / 10)
+        for position, places in enumerate([(5, 90), (90, 90), (1, 1), (1, 1)])
+        for layer, place in enumerate(places)
     ]
     stage = "SELECT min(rank) <= 10 AS hit FROM ranks WHERE content AND progress < 0.25 GROUP BY position"
     metrics = {"early": f"(WITH hits AS ({stage}) SELECT avg(hit::INT) FROM hits)", "x": "answer.rank = len(answer)"}

@@ -51,7 +51,7 @@ def lab(tmp_path_factory, model_folder):
             contrasts={"onset": {"of": "swept", "metric": "counterfactual.logprob + 7", "stat": "onset"}},
         )
         lab.run("read", name="read", readout={"top": 3, "track": {"middle": "{middle}"}})
-        lab.run("probe", [{"text": each["prompt"]} | each for each in ITEMS], "probe", label="group")
+        lab.run("probe", [{"text": item["prompt"]} | item for item in ITEMS], "probe", label="group")
         fit = fit_spec(lab.folder, lab.model)
         text = {"text": fit["items"], "skip_first": 4, "recall": {"correct_only": False}}
         common = {"name": "assessed", "kind": "assess", "model": fit["model"], "lens": "job:j"}
@@ -82,7 +82,7 @@ def opened(browser, path):
 
 
 def titles(page):
-    return [each.removesuffix(".") for each in page.locator("figcaption > b").all_inner_texts()]
+    return [text.removesuffix(".") for text in page.locator("figcaption > b").all_inner_texts()]
 
 
 @pytest.mark.parametrize("job", FIGURES)

@@ -39,7 +39,7 @@ def arms(clean=24, edited=12, control=18, control_share=0.11):
 )
 def test_a_warning_stands_beside_the_estimate_that_it_affects_and_no_other(tmp_path, changes, contrast, warning):
     found = estimated(tmp_path, arms(**changes), contrast, controls=MATCHED).warnings
-    assert [warning in each for each in found] == [True] if warning else found == []
+    assert [warning in text for text in found] == [True] if warning else found == []
 
 
 def test_an_arm_that_is_right_but_wordier_is_flagged_at_the_limit_that_cuts_it_off(tmp_path):
@@ -62,7 +62,7 @@ def test_formats_may_differ_in_truncation_where_their_arms_do_not(tmp_path):
     rows = graded({"x.clean": right(24), "x.edited": right(20)}, finish_reason="length")
     rows += graded({"y.clean": right(24), "y.edited": right(20)})
     written = contrasts(protection="(y.edited - y.clean) - (x.edited - x.clean)", across="y.clean - x.clean")
-    assert [len(each.warnings) for each in analysed(tmp_path, rows, contrasts=written).estimates] == [0, 1]
+    assert [len(row.warnings) for row in analysed(tmp_path, rows, contrasts=written).estimates] == [0, 1]
 
 
 def test_few_clusters_and_a_failed_grader(tmp_path):
@@ -93,7 +93,7 @@ def test_random_words_that_move_the_choice_as_far_as_the_clamp_in_either_directi
         "controls": {"random": ControlPair("random_words", "clamp")},
     }
     found = estimated(tmp_path, rows, {"of": "clamp - clean", "metric": "choice"}, **design)
-    assert ["can't be interpreted" in each and "by 1.2 from clean" in each for each in found.warnings] == [
+    assert ["can't be interpreted" in text and "by 1.2 from clean" in text for text in found.warnings] == [
         True
     ] * flagged
 

@@ -44,7 +44,7 @@ def test_a_contrast_is_any_expression_of_cells(tmp_path, expression, value):
         ("top-10 - a", "double quotes"),
         ("1 + 2", "names no cell"),
         ("a.lenght", "a trial has no 'lenght'. Did you mean 'length'"),
-        *((each, "not one SQL expression") for each in ("(a", "a; b", "a -- b", "a LIMIT 1", "a UNION SELECT 1")),
+        *((text, "not one SQL expression") for text in ("(a", "a; b", "a -- b", "a LIMIT 1", "a UNION SELECT 1")),
         ("avg(a)", "aggregate"),
         ("a - avg(a) OVER ()", "no subquery, window"),
         ("(SELECT a)", "no subquery"),
@@ -97,16 +97,18 @@ def test_the_expression_is_worked_out_for_each_seed_and_then_averaged(tmp_path):
     rows = graded({"a": "1", "b": "1 0", "c": "0 1 1"})
     written = contrasts(each="a - c", shared="b - c", paired="b AND c")
     found = analysed(tmp_path, rows, contrasts=written).estimates
-    assert [each.estimate for each in found] == pytest.approx([1 / 3, 0, 0])
+    assert [row.estimate for row in found] == pytest.approx([1 / 3, 0, 0])
     with pytest.raises(InputError, match="share none"):
         check(design_of(rows, contrasts=written, seeds={"b": [5], "c": [0]}))
 
 
 def test_samples_pair_by_number_and_all_count_where_formats_have_different_numbers(tmp_path):
     cells = {"x.a": "10", "x.b": "01", "y.a": "001"}
-    rows = [text_row(cell, 0, digit == "1", sample=n) for cell, own in cells.items() for n, digit in enumerate(own)]
+    rows = [
+        text_row(cell, 0, digit == "1", sample=n) for cell, digits in cells.items() for n, digit in enumerate(digits)
+    ]
     found = analysed(tmp_path, rows, contrasts=contrasts(paired="x.a AND x.b", across="x.a - y.a")).estimates
-    assert [each.estimate for each in found] == pytest.approx([0, 1 / 2 - 1 / 3])
+    assert [row.estimate for row in found] == pytest.approx([0, 1 / 2 - 1 / 3])
 
 
 def test_rows_outside_the_spec_are_ignored_and_an_item_with_trials_missing_is_left_out_and_counted(tmp_path):
@@ -175,10 +177,10 @@ def test_too_few_items_or_no_variation_give_an_estimate_and_no_verdict(tmp_path,
 
 def test_rules_are_judged_by_the_whole_interval(tmp_path):
     rows = graded({"a": "1" * 50 + "0" * 50, "b": "1" * 40 + "0" * 60})  # The interval is about -0.16 to -0.05.
-    rules = [{"expect": each} for each in ("< -0.02", "< -0.10", "<= -0.2", ">-.2")]
-    rules += [{"margin": each} for each in (0.2, 0.12, 0.02)]
+    rules = [{"expect": rule} for rule in ("< -0.02", "< -0.10", "<= -0.2", ">-.2")]
+    rules += [{"margin": size} for size in (0.2, 0.12, 0.02)]
     written = contrasts(**{f"r{at}": {"of": "b - a", **rule} for at, rule in enumerate(rules)})
-    found = [each.verdict for each in analysed(tmp_path, rows, contrasts=written).estimates]
+    found = [row.verdict for row in analysed(tmp_path, rows, contrasts=written).estimates]
     assert found == ["met", "undecided", "refuted", "met", "equivalent", "undecided", "different"]
 
 
@@ -238,7 +240,7 @@ def test_the_chain_of_thought_studys_protection_on_gsm8k(tmp_path):
         protection="(written.ablated - written.clean) - (direct.ablated - direct.clean)",
     )
     found = analysed(tmp_path, graded({cell: right(count) for cell, count in cells.items()}), contrasts=written)
-    assert [(each.spell(each.estimate), each.n) for each in found.estimates] == [
+    assert [(row.spell(row.estimate), row.n) for row in found.estimates] == [
         ("-4.0", 150),
         ("-3.3", 150),
         ("+0.7", 150),
@@ -277,13 +279,13 @@ def test_the_swap_studys_decomposition_by_topic(tmp_path):
         return {"topic": "geography" if item < 25 else "zodiac"}
 
     results = analysed(tmp_path, rows, metrics=SWAP_METRICS, contrasts=written, fields=fields)
-    found = {(each.contrast, each.subgroup): (each.estimate, each.n) for each in results.estimates}
+    found = {(row.contrast, row.subgroup): (row.estimate, row.n) for row in results.estimates}
     assert [found[name, ""] for name in ("inside", "outside", "neither")] == [(0.26, 100), (0.12, 100), (0.65, 100)]
     assert [found[name, "geography"] for name in ("inside", "outside", "neither")] == [(1, 25), (0.08, 25), (0, 25)]
     assert found["neither", "zodiac"] == (pytest.approx(65 / 75), 75)
-    assert [found["gain", each][0] for each in ("", "geography")] == pytest.approx([0.02 * (49**2 + 50**2), 0.04 * 144])
+    assert [found["gain", name][0] for name in ("", "geography")] == pytest.approx([0.02 * (49**2 + 50**2), 0.04 * 144])
     assert found["times", ""][0] == pytest.approx(2)
-    assert {each.unit for each in results.estimates} == {"metric", "ratio"}
+    assert {row.unit for row in results.estimates} == {"metric", "ratio"}
     swap = results.cells[1]
     assert (swap.accuracy, swap.metrics, swap.truncated) == (20 / 120, {"flipped": 100 / 120, "lead": -1}, None)
 
@@ -301,7 +303,7 @@ def test_the_golden_swap_rows_give_the_known_counts(shared, tmp_path):
         **{name: {"of": name, "given": "clean"} for name in ("ablate", "protected")},
     )
     found = analysed(tmp_path, rows, metrics={"flipped": SWAP_METRICS["flipped"]}, contrasts=written).estimates
-    assert [(round(each.estimate * each.n), each.n) for each in found] == [(6, 16), (6, 6), (0, 6), (6, 16), (12, 16)]
+    assert [(round(row.estimate * row.n), row.n) for row in found] == [(6, 16), (6, 6), (0, 6), (6, 16), (12, 16)]
 
 
 def sweep(crossing, windows=range(2, 9)):
@@ -321,7 +323,7 @@ TIMING = {"of": "sweep", "metric": "lead", "given": "swap.flipped"}
 def test_a_sweep_gives_a_curve_and_its_onset_as_a_layer_and_a_share_of_depth(tmp_path):
     written = contrasts(curve={**TIMING, "of": "sweep - swap"}, onset={**TIMING, "stat": "onset"})
     *curve, onset = analysed(tmp_path, sweep(5), metrics=SWAP_METRICS, contrasts=written).estimates
-    assert [(each.window_start, each.estimate, each.n) for each in curve] == [(w, w - 4.875, 12) for w in range(2, 9)]
+    assert [(row.window_start, row.estimate, row.n) for row in curve] == [(w, w - 4.875, 12) for w in range(2, 9)]
     assert (onset.window_start, onset.estimate, onset.depth_share, onset.low, onset.high) == (-1, 5, 0.5, 5, 6)
     never = estimated(tmp_path, sweep(20), {**TIMING, "stat": "onset"}, metrics=SWAP_METRICS)
     assert (never.estimate, never.depth_share, never.note) == (None, None, "the curve is above zero in no window")
@@ -332,7 +334,7 @@ def test_an_item_that_lacks_a_window_is_in_none(tmp_path):
     stored = [row for row in rows if (row["item"], row["window_start"]) != ("0", 8)]
     runs, written = [ModelTrials("m", 11, keys(rows))], contrasts(x=TIMING)
     found = analysed(tmp_path, stored, runs=runs, metrics=SWAP_METRICS, contrasts=written).estimates
-    assert [(each.n, each.left_out) for each in found] == [(11, 1)] * 7
+    assert [(row.n, row.left_out) for row in found] == [(11, 1)] * 7
 
 
 @pytest.mark.parametrize(("depth", "pooled"), [(11, [3, 4, 5, 6, 7, 8]), (12, [])])
@@ -340,9 +342,9 @@ def test_sweeps_are_pooled_only_over_one_depth_and_the_windows_in_common(tmp_pat
     rows = {"m": sweep(4), "n": sweep(6, range(3, 10))}
     runs = [ModelTrials("m", 11, keys(rows["m"])), ModelTrials("n", depth, keys(rows["n"]))]
     results = analysed(tmp_path, rows, runs=runs, metrics=SWAP_METRICS, contrasts=contrasts(x=TIMING))
-    found = [(each.window_start, each.estimate) for each in results.estimates if each.model == "*"]
+    found = [(row.window_start, row.estimate) for row in results.estimates if row.model == "*"]
     assert found == [(window, window - 4.875) for window in pooled]
-    assert any("not pooled" in each for each in results.warnings) == (not pooled)
+    assert any("not pooled" in text for text in results.warnings) == (not pooled)
 
 
 @pytest.mark.parametrize("expression", ["a - b", "greatest(a, b)", "CASE WHEN a > 0 THEN 1 ELSE 0 END", "a > 0"])
@@ -351,7 +353,7 @@ def test_an_item_without_a_finite_value_is_left_out_with_a_warning(tmp_path, exp
     rows = [row for n, a in enumerate([gap, 1.0]) for row in scored("a", n, x=a) + scored("b", n, x=0.0)]
     found = estimated(tmp_path, rows, {"of": expression, "metric": "x.logprob"})
     assert (found.estimate, found.n, found.left_out) == (1, 1, 1)
-    assert any("NULL or not finite" in each for each in found.warnings)
+    assert any("NULL or not finite" in text for text in found.warnings)
 
 
 def test_a_division_by_zero_in_one_item_is_no_number(tmp_path):

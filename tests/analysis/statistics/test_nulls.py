@@ -6,8 +6,8 @@ from constructed import analysed, contrasts, design_of, estimated, graded, score
 
 from jsvc.analysis.metrics.item_columns import ItemColumns
 from jsvc.analysis.metrics.trial_metrics import Metrics
+from jsvc.analysis.result_text import Estimates
 from jsvc.analysis.statistics.contrasts import Contrast
-from jsvc.analysis.wording import Estimates
 from jsvc.schemas.runtime.records import JobRecord
 
 METRICS = {

@@ -26,14 +26,14 @@ def plain_slope(field, values):
 @given(POINTS)
 def test_each_resample_is_of_whole_clusters_and_each_possible_one_is_as_frequent_as_it_should_be(points):
     values, field, clusters = unzipped(points)
-    members = [np.flatnonzero(clusters == each) for each in range(clusters.max() + 1)]
+    members = [np.flatnonzero(clusters == n) for n in range(clusters.max() + 1)]
     resamples = [np.arange(len(values)), *map(np.concatenate, itertools.product(members, repeat=len(members)))]
     for ours, plain in (
         (means(values, clusters, 0), lambda at: values[at].mean()),
         (medians(values, clusters, 0), lambda at: np.median(values[at])),
         (slopes(values, field, clusters, 0), lambda at: plain_slope(field[at], values[at, 0])),
     ):
-        found, expected = (np.nan_to_num(each, nan=99) for each in (ours[:, 0], list(map(plain, resamples))))
+        found, expected = (np.nan_to_num(column, nan=99) for column in (ours[:, 0], list(map(plain, resamples))))
         assert found[0] == pytest.approx(expected[0], abs=1e-6)
         for cut in np.unique(expected) + 1e-5:
             assert (found[1:] < cut).mean() == pytest.approx((expected[1:] < cut).mean(), abs=0.025)
@@ -56,12 +56,12 @@ def test_an_item_drawn_twice_counts_twice():
 def test_drawing_equal_items_together_gives_the_same_distribution():
     values, clusters = np.repeat([-1.0, 0, 1], [40, 300, 60])[:, None], np.arange(400)
     apart = values + (clusters[:, None] - 200) * 2e-12
-    assert [len(resampling._kinds(each)[0]) for each in (values, apart)] == [3, 400]
+    assert [len(resampling._kinds(column)[0]) for column in (values, apart)] == [3, 400]
     assert interval(means(values, clusters, 0)[:, 0]) == pytest.approx(
         interval(means(apart, clusters, 0)[:, 0]), abs=0.004
     )
     exact = 2 * sum(math.comb(100, heads) for heads in range(60, 101)) / 2**100
-    assert [sign_flip_p(each, clusters, 0)[0] for each in (values, apart)] == pytest.approx([exact] * 2, abs=0.008)
+    assert [sign_flip_p(column, clusters, 0)[0] for column in (values, apart)] == pytest.approx([exact] * 2, abs=0.008)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 from experiments import ITEMS
 from studies import changed, snapshot
 
-from jsvc.analysis.report import browsing
+from jsvc.analysis.report import browser_data
 from jsvc.analysis.report.reported_job import ReportedJob
 from jsvc.schemas.errors import InputError, RunError
 from jsvc.schemas.runtime.tables import TABLES
@@ -54,7 +54,7 @@ def assert_one_story(store, expected=None):
     with connect(store) as connection:
         source = ReportedJob(connection, record)
         assert {cell.cell: cell.trials for cell in source.cells} == by_macro
-        entries = (browsing.items(source, 10**7) or {"entries": []})["entries"]
+        entries = (browser_data.items(source, 10**7) or {"entries": []})["entries"]
     assert Counter(arm[0] for entry in entries for arm in entry["arms"]) == by_macro
     assert len(query("FROM contrasts", store)) == len(record.contrasts)
     for estimate in record.contrasts:

@@ -1,4 +1,4 @@
-"""math-verify, in a process of its own.
+"""Comparing two formulas with math-verify, in a separate process that can be cut off.
 
 Its time limit is a signal handler, which needs the main thread and can't interrupt one long multiplication. Here the
 kernel ends the process instead. The limit is of processor time, so a busy machine gives the same grades as an idle one.
@@ -12,47 +12,45 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 SECONDS = 5.0
 _DIGITS = 400  # A difference counts as none only below ten to the minus this. math-verify's default is 15.
+_LOCK = threading.Lock()
 
 
 class Comparison(NamedTuple):
+    """The answer that math-verify found in a text, and whether it equals the gold one."""
+
     answer: str | None = None
-    """As it was found in the text."""
     equal: bool = False
     error: str | None = None
 
 
-class _Process:
-    """Started when first needed, and again after it has been cut off. It ends when its input closes, as we do."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._child: subprocess.Popen[str] | None = None
-
-    def compare(self, gold: str, text: str) -> Comparison:
-        """`gold` is LaTeX. The answer is the last box in `text`, or else its last expression."""
-        with self._lock:
-            child, self._child = self._child or _start(), None
-            assert child.stdin and child.stdout
-            try:
-                with suppress(BrokenPipeError):
-                    print(json.dumps([gold, text, SECONDS]), file=child.stdin, flush=True)
-                if reply := child.stdout.readline():
-                    self._child = child
-                    return Comparison(*json.loads(reply))
-                status = child.wait()
-            finally:
-                if not self._child:  # After Ctrl-C too, or its late reply would answer the next question.
-                    child.kill()
-                    child.communicate()
-        return Comparison(error=f"cut off after {SECONDS:g} s" if status == -signal.SIGPROF else f"crashed ({status})")
+def compare(gold: str, text: str) -> Comparison:
+    """Compare the LaTeX `gold` with the last box in `text`, or else with its last expression."""
+    with _LOCK:
+        child, reply = _child(), ""
+        assert child.stdin and child.stdout
+        try:
+            with suppress(BrokenPipeError):
+                print(json.dumps([gold, text, SECONDS]), file=child.stdin, flush=True)
+            if reply := child.stdout.readline():
+                return Comparison(*json.loads(reply))
+            status = child.wait()
+        finally:
+            if not reply:  # After Ctrl-C too, or its late reply would answer the next question.
+                _child.cache_clear()
+                child.kill()
+                child.communicate()
+    return Comparison(error=f"cut off after {SECONDS:g} s" if status == -signal.SIGPROF else f"crashed ({status})")
 
 
-def _start() -> "subprocess.Popen[str]":
-    # -P, or this folder's `statistics` would hide Python's. A session of its own keeps the terminal's Ctrl-C for us.
+@cache
+def _child() -> "subprocess.Popen[str]":
+    """Start the process, when first needed and again after it has been cut off. It ends when its input closes."""
+    # -P, or this folder's modules could hide Python's. A separate session keeps the terminal's Ctrl-C for us.
     pipe, command = subprocess.PIPE, [sys.executable, "-P", __file__]
     child = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
     assert child.stdout
@@ -60,9 +58,6 @@ def _start() -> "subprocess.Popen[str]":
         child.communicate()
         raise OSError("math-verify, which the grader 'math' needs, did not start. Install jsvc's dependencies again")
     return child
-
-
-compare = _Process().compare
 
 
 def _equal(expected: list[Any], found: list[Any]) -> bool:
@@ -98,6 +93,7 @@ def _has_endless_decimal(form: Any) -> bool:
 
 
 def _serve() -> None:
+    """Answer one comparison for each line of the standard input: the separate process's program."""
     import logging
     import warnings
 

@@ -1,4 +1,4 @@
-"""The data that the page's script shows: items with their arms, and grids of top words. Both keep to a budget."""
+"""The data that the page's script lets one browse: items with their arms, and grids of top words, within a budget."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from .reported_job import ReportedJob, Rows
 
 _LONGEST_TEXT, _MOST_POSITIONS, _MOST_GRIDS = 6000, 120, 40
 _KEY = "model, item, format, condition, seed, sample, window_start"
+_REPEATS = ("seed", "sample", "window_start")
 _ARMS = {
     "generate": f"""SELECT {_KEY}, text, token_ids, correct, finish_reason = 'length' AS cut
                     FROM generations NATURAL JOIN _trials($job) WHERE job = $job""",
@@ -25,15 +26,14 @@ _ARMS = {
 }
 
 
-def items(source: ReportedJob, budget: int) -> dict[str, Any] | None:
-    """The first items that fit in about `budget` bytes."""
-    if not (arms_sql := _ARMS.get(source.record.kind)):
+def items(job: ReportedJob, budget: int) -> dict[str, Any] | None:
+    """Return the first items that fit in about `budget` bytes, with their arms, or None if there are none."""
+    if not (arms_sql := _ARMS.get(job.record.kind)):
         return None
-    sql = (
-        f"SELECT model, item, sum(strlen(to_json(text[:{_LONGEST_TEXT}])) + 90) AS size FROM ({arms_sql}) GROUP BY ALL"
-    )
-    sizes = {(row["model"], row["item"]): int(row["size"]) for row in source.rows(sql)}
-    kept = source.rows("SELECT model, item, fields FROM items WHERE job = $job AND dropped IS NULL")
+    size = f"sum(strlen(to_json(text[:{_LONGEST_TEXT}])) + 90)"
+    sql = f"SELECT model, item, {size} AS size FROM ({arms_sql}) GROUP BY ALL"
+    sizes = {(row["model"], row["item"]): int(row["size"]) for row in job.rows(sql)}
+    kept = job.rows("SELECT model, item, fields FROM items WHERE job = $job AND dropped IS NULL")
     order = {name: n for n, name in enumerate(dict.fromkeys(row["item"] for row in kept))}
     stored = sorted((row for row in kept if (row["model"], row["item"]) in sizes), key=lambda row: order[row["item"]])
     if not stored:
@@ -43,23 +43,23 @@ def items(source: ReportedJob, budget: int) -> dict[str, Any] | None:
 
     arms: dict[tuple[str, str], Rows] = defaultdict(list)
     sql = f"FROM ({arms_sql}) WHERE item IN (SELECT unnest($items)) ORDER BY window_start, seed, sample"
-    for row in source.by_cell(sql, items=[row["item"] for row in shown]):
+    for row in job.by_cell(sql, items=[row["item"] for row in shown]):
         arms[row["model"], row["item"]].append(row)
-    used = fields_named(source.record.spec, {name for row in shown for name in json.loads(row["fields"])})
+    used = fields_named(job.record.spec, {name for row in shown for name in json.loads(row["fields"])})
     entries = [
         {
-            "name": source.whose(row["model"], row["item"]),
+            "name": job.whose(row["model"], row["item"]),
             "fields": [[name, _shortened(value), name in used] for name, value in json.loads(row["fields"]).items()],
-            "arms": _arms(source, arms[row["model"], row["item"]]),
+            "arms": _arms(job, arms[row["model"], row["item"]]),
         }
         for row in shown
     ]
-    graded = dict.fromkeys(arm["cell"] for own in arms.values() for arm in own if arm["correct"] is not None)
+    graded = dict.fromkeys(arm["cell"] for rows in arms.values() for arm in rows if arm["correct"] is not None)
     return {"entries": entries, "total": len(stored), "graded": list(graded)}
 
 
 def _first_within(rows: Rows, costs: Iterable[int], budget: int) -> Rows:
-    """One at least."""
+    """Return the first rows whose costs fit in the budget, and one at least."""
     return rows[: max(sum(total <= budget for total in accumulate(costs)), 1)]
 
 
@@ -69,36 +69,31 @@ def _shortened(value: Any) -> str:
     return text if rest <= 0 else f"{text[:_LONGEST_TEXT]} [{rest:,} more characters are left out]"
 
 
-def _arms(source: ReportedJob, rows: Rows) -> list[list[Any]]:
-    """Each as: cell, label, correct, cut off, the number of its first differing token, and its text round that word."""
-    baselines = {
-        (row["format"], row["sample"]): row for row in rows if row["condition"] == source.baseline(row["format"])
-    }
+def _arms(job: ReportedJob, rows: Rows) -> list[list[Any]]:
+    """Return each arm as: cell, label, correct, cut off, its first differing token, and its text round that word."""
+    baselines = {(row["format"], row["sample"]): row for row in rows if row["condition"] == job.baseline(row["format"])}
     arms = []
     for row in rows:
-        varying = (
-            name
-            for name in ("seed", "sample", "window_start")
-            if len({each[name] for each in rows if each["cell"] == row["cell"]}) > 1
-        )
+        same_cell = [other for other in rows if other["cell"] == row["cell"]]
+        varying = (name for name in _REPEATS if any(other[name] != row[name] for other in same_cell))
         label = "".join(f", {name.removesuffix('_start')} {row[name]}" for name in varying)
         baseline, text = baselines.get((row["format"], row["sample"]), row), _shortened(row["text"])
         token, pieces = 0, [text]
         if row["token_ids"] != baseline["token_ids"]:
             token = len(os.path.commonprefix([row["token_ids"], baseline["token_ids"]])) + 1
             same = len(os.path.commonprefix([text, baseline["text"]]))
-            word = next((each for each in re.finditer(r"\w+|\S", text) if each.end() > same), None)
+            word = next((word for word in re.finditer(r"\w+|\S", text) if word.end() > same), None)
             pieces = [text[: word.start()], word[0], text[word.end() :]] if word and same < _LONGEST_TEXT else pieces
         arms.append([row["cell"], label, row["correct"], row["cut"], token, *pieces])
     return arms
 
 
-def grids(source: ReportedJob, budget: int) -> dict[str, Any] | None:
-    """Of the first trials that fit in about `budget` bytes, each at its last positions."""
+def grids(job: ReportedJob, budget: int) -> dict[str, Any] | None:
+    """Return the top words of the first trials that fit in about `budget` bytes, each at its last positions."""
     sql = f"""SELECT {_KEY}, count(DISTINCT position) AS positions, count(DISTINCT layer) AS layers
               FROM (FROM readouts WHERE job = $job AND len(top_tokens) > 0)
               NATURAL JOIN _read_trials($job) GROUP BY ALL ORDER BY ALL"""
-    trials = sorted(source.by_cell(sql), key=lambda row: (len(row["item"]), row["item"]))
+    trials = sorted(job.by_cell(sql), key=lambda row: (len(row["item"]), row["item"]))
     if not trials:
         return None
     costs = (60 * row["layers"] * min(row["positions"], _MOST_POSITIONS) for row in trials[:_MOST_GRIDS])
@@ -108,18 +103,17 @@ def grids(source: ReportedJob, budget: int) -> dict[str, Any] | None:
               QUALIFY dense_rank() OVER (PARTITION BY {_KEY} ORDER BY position DESC) <= {_MOST_POSITIONS}
               ORDER BY ALL"""
     key = itemgetter(*_KEY.split(", "))
-    cells = {own: list(rows) for own, rows in groupby(source.rows(sql, items=[row["item"] for row in shown]), key)}
+    cells = {trial: list(rows) for trial, rows in groupby(job.rows(sql, items=[row["item"] for row in shown]), key)}
     entries = []
     for trial in shown:
         by_layer = {layer: list(rows) for layer, rows in groupby(cells[key(trial)], itemgetter("layer"))}
-        label = "".join(f", {name} {trial[name]}" for name in ("seed", "sample", "window_start") if trial[name] > 0)
-        entries.append(
-            {
-                "name": source.whose(trial["model"], f"{trial['item']} · {trial['cell']}{label}"),
-                "positions": trial["positions"],
-                "tokens": [[row["position"], row["token"]] for row in next(iter(by_layer.values()))],
-                "layers": list(by_layer),
-                "words": [[row["words"] for row in rows] for rows in by_layer.values()],
-            }
-        )
+        label = "".join(f", {name} {trial[name]}" for name in _REPEATS if trial[name] > 0)
+        entry = {
+            "name": job.whose(trial["model"], f"{trial['item']} · {trial['cell']}{label}"),
+            "positions": trial["positions"],
+            "tokens": [[row["position"], row["token"]] for row in next(iter(by_layer.values()))],
+            "layers": list(by_layer),
+            "words": [[row["words"] for row in rows] for rows in by_layer.values()],
+        }
+        entries.append(entry)
     return {"entries": entries, "total": len(trials)}

@@ -1,55 +1,52 @@
 """A job's results in words and columns, the same in a terminal and in a report."""
 
 from collections.abc import Callable, Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
 from ..schemas.runtime.records import Cell, Estimate, JobRecord, Registration
 from .statistics.resampling import ALPHA
 
 Table = dict[str, list[Any]]
-"""By column."""
+"""The cells of each column, by its heading."""
 
 _LONGEST_CURVES = 60
-"""Rows. Beyond that, sweeps would bury the other estimates."""
+"""The most estimates by window that a table shows. Beyond that, sweeps would bury the other estimates."""
 
 
 class Estimates:
-    """Each with the numbers of its warnings. Accuracies, which are in points, have a table of their own."""
+    """A job's estimates as tables, with numbered warnings. Accuracies, which are in points, have a separate table."""
 
     def __init__(self, record: JobRecord) -> None:
         rows, self.omitted = record.contrasts, ""
         if len(windows := [row for row in rows if row.window_start >= 0]) > _LONGEST_CURVES:
             rows = [row for row in rows if row.window_start < 0]
-            names, warned = dict.fromkeys(row.contrast for row in windows), sum(bool(row.warnings) for row in windows)
-            self.omitted = (
-                f"The `contrasts` table has {len(windows):,} estimates by window, {warned:,} with warnings: "
-                f"{', '.join(names)}."
-            )
+            names = ", ".join(dict.fromkeys(row.contrast for row in windows))
+            warned = f"{sum(bool(row.warnings) for row in windows):,} with warnings"
+            self.omitted = f"The `contrasts` table has {len(windows):,} estimates by window, {warned}: {names}."
         self.warnings = {text: n for n, text in enumerate(dict.fromkeys(w for row in rows for w in row.warnings), 1)}
         self.tables = [
-            _table(record, own, self._columns(record, in_points))
+            _table(record, shown, self._columns(record, in_points))
             for in_points in (True, False)
-            if (own := [row for row in rows if (row.unit == "accuracy") == in_points])
+            if (shown := [row for row in rows if (row.unit == "accuracy") == in_points])
         ]
 
     def _columns(self, record: JobRecord, in_points: bool) -> dict[str, Callable[[Any], Any]]:
         registered = record.registration and record.registration.registered
         return {
-            "contrast": attrgetter("contrast"),
+            "contrast": lambda row: row.contrast,
             "subgroup": lambda row: row.subgroup or None,
             "window": lambda row: row.window_start if row.window_start >= 0 else None,
             "limit": _limit,
-            "of": lambda row: None if in_points and row.stat == "mean" else what(row),
+            "of": lambda row: None if in_points and row.stat == "mean" else describe_quantity(row),
             "points" if in_points else "estimate": lambda row: row.spell(row.estimate),
             "95% interval": lambda row: None if row.low is None else f"[{row.spell(row.low)}, {row.spell(row.high)}]",
             "depth": lambda row: None if row.depth_share is None else f"{row.depth_share:.0%}",
             "p": lambda row: _probability(row.p),
             "p needed": lambda row: _probability(row.threshold),
-            "items": attrgetter("n"),
+            "items": lambda row: row.n,
             "clusters": lambda row: row.clusters if row.clusters != row.n else None,
-            "left out": attrgetter("left_out_why"),
-            "rule": attrgetter("rule"),
+            "left out": lambda row: row.left_out_why,
+            "rule": lambda row: row.rule,
             "verdict": _verdict,
             "standing": lambda row: row.registration if registered else None,
             "warnings": lambda row: ", ".join(str(self.warnings[text]) for text in row.warnings) or None,
@@ -57,6 +54,8 @@ class Estimates:
 
 
 def cell_table(record: JobRecord, cells: Sequence[Cell]) -> Table:
+    """Return the table of cells: their trials, accuracy, truncation, edit share and means of metrics."""
+
     def metric(name: str) -> Callable[[Cell], str | None]:
         return lambda cell: None if (mean := cell.metrics.get(name)) is None else f"{mean:.4g}"
 
@@ -74,6 +73,7 @@ def cell_table(record: JobRecord, cells: Sequence[Cell]) -> Table:
 
 
 def describe_registration(registration: Registration) -> list[str]:
+    """Return lines that say whether and when a design was registered, and how it has been amended."""
     if not registration.registered:
         return ["Exploratory: the design is not registered."]
     when = f"{registration.registered:%F %R} UTC" + ", after results existed" * registration.after_results
@@ -83,11 +83,11 @@ def describe_registration(registration: Registration) -> list[str]:
     if registration.amended:
         late = ", after results existed" * registration.amended_after_results
         amendment = f"The amendment was registered {registration.amended:%F %R} UTC{late}."
-    return [f"Amended since it was registered ({when}). {amendment}", *(f"  {each}" for each in registration.changes)]
+    return [f"Amended since it was registered ({when}). {amendment}", *(f"  {line}" for line in registration.changes)]
 
 
 def describe_tests(tests: int, registered: int | None = None) -> str:
-    """The size of the family of confirmatory tests and its threshold, as a sentence."""
+    """Return a sentence on the size of the family of confirmatory tests, and its threshold."""
     if tests == 1:
         text = f"The spec file has 1 confirmatory test, with a threshold of {ALPHA:g}"
     else:
@@ -98,12 +98,13 @@ def describe_tests(tests: int, registered: int | None = None) -> str:
 
 
 def tests_in(record: JobRecord) -> list[str]:
-    """The sentence on a job's confirmatory tests, or nothing where it has none."""
+    """Return the sentence on a job's confirmatory tests, or nothing where it has none."""
     tests = next((row.tests for row in record.contrasts if row.tests), None)
     return [describe_tests(tests, record.registration.tests if record.registration else None)] if tests else []
 
 
-def what(row: Estimate) -> str:
+def describe_quantity(row: Estimate) -> str:
+    """Return what an estimate is of, such as `mean of correct`."""
     return f"{f'ratio of {row.stat}s' if row.unit == 'ratio' else row.stat} of {row.metric}"
 
 
@@ -126,7 +127,8 @@ def _percent(share: float | None) -> str | None:
 
 
 def _table(record: JobRecord, rows: Sequence[Any], columns: Mapping[str, Callable[[Any], Any]]) -> Table:
-    """A column that is None in every row is left out."""
+    """Return the columns' values for these rows. A column that is None in every row is left out."""
     table = {"model": [row.model for row in rows]} if len(record.models) > 1 else {}
     table |= {name: list(map(value, rows)) for name, value in columns.items()}
-    return {name: ["" if each is None else each for each in own] for name, own in table.items() if {*own} != {None}}
+    filled = [name for name in table if {*table[name]} != {None}]
+    return {name: ["" if value is None else value for value in table[name]] for name in filled}

@@ -1,0 +1,33 @@
+"""A spec's `grade`: the gold answer, the grader's name, and the grader's options.
+
+Each name in `by` has a file of that name in `analysis/grading/graders/`. An option is a field here, with its check.
+Give it an empty default (None, false or `{}`), since a registration takes a new field that is empty for no change.
+"""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic_core import to_jsonable_python
+
+from ..fields.field_types import Section, Text
+
+
+class GradeSpec(Section):
+    """How a reply is judged right or wrong."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    gold: Text
+    """A template of the right answer."""
+    by: Literal["number", "math", "text", "choice"]
+    """The grader. Each takes the last answer that a reply declares; see [Grading](grading.md)."""
+
+    @model_serializer(mode="wrap")
+    def _dump_what_is_set(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """Leave out each option that is at its default, so that a new option changes nothing that is stored.
+
+        Fingerprints, records and registrations are made from this dump. It is plain JSON, to equal its stored copy.
+        """
+        fields = type(self).model_fields
+        unset = {field.alias or name for name, field in fields.items() if getattr(self, name) == field.default}
+        return to_jsonable_python({key: value for key, value in dump(self).items() if key not in unset})
