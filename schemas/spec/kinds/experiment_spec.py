@@ -8,9 +8,10 @@ from pydantic import Field, model_validator
 from ...errors import InputError, about, quote, suggest
 from ...fields.field_types import Name, SpecPath, Template, Text, shorthand
 from ..conditions import CleanSpec, Condition, check_condition, seeds_of, sweep_of
-from ..contrast_spec import ContrastSpec, GradeSpec
+from ..contrast_spec import ContrastSpec
 from ..filter_spec import FilterSpec
 from ..format_spec import FormatSpec
+from ..grade_spec import GradeSpec
 from ..model_spec import LensSpec
 from ..readout_spec import ReadoutSpec
 from .job_spec import JobSpec

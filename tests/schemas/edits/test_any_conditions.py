@@ -4,7 +4,6 @@ import os
 import random
 from collections import Counter
 
-import pytest
 from experiments import ITEMS
 
 from jsvc.analysis.report.methods import methods
