@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writing a file so that it appears whole or not at all."""
 
 import errno
 import os
@@ -13,9 +13,9 @@ PARTIAL = ".partial"
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """A scratch path to write, which takes the place of `path` once the block has ended and the bytes are on disk."""
+    """Yield a scratch path to write, which replaces `path` once the block has ended and the bytes are on disk."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
-    with _naming(path):
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
@@ -24,14 +24,8 @@ def atomically(path: Path) -> Iterator[Path]:
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """A failed `write` does not say which file it was, and safetensors does not even raise an OSError."""
-    try:
-        yield
     except Exception as error:
+        # A failed `write` does not say which file it was, and safetensors does not even raise an OSError.
         in_text = re.search(r"\(os error (\d+)\)", str(error))
         code = int(in_text[1]) if in_text else getattr(error, "errno", None)
         if not code:

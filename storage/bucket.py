@@ -32,6 +32,8 @@ _REMEDIES = {
 
 
 class Bucket:
+    """The backend of a store on S3. It has the same methods as `Folder`."""
+
     def __init__(self, address: str) -> None:
         # Neither refusal repeats the value, in which there may be a secret.
         if not (match := _ADDRESS.fullmatch(address)):
@@ -60,10 +62,14 @@ class Bucket:
         return fs.S3FileSystem(endpoint_override=self._endpoint, connect_timeout=3, **options)
 
     def exists(self) -> bool:
+        """Return whether there is a store here."""
         return bool(self._list(self.base, recursive=False))
 
     def explain(self, error: BaseException) -> str:
-        """The cause and the remedy. The text may go into a job's record, and some servers repeat the key in theirs."""
+        """Return an error's cause and remedy, without secrets.
+
+        The text may go into a job's record, and some servers repeat the key in theirs.
+        """
         _, from_server, said = first_line(error).partition("AWS Error ")
         if not from_server:
             return first_line(error)
@@ -75,7 +81,8 @@ class Bucket:
         return f"at {self._endpoint or 'AWS'}, {said}{remedy}"
 
     def under(self, folder: str) -> list[fs.FileInfo]:
-        return [each for each in self._list(f"{self.base}/{folder}", recursive=True) if each.is_file]
+        """Return the files in a folder of the store, at any depth."""
+        return [entry for entry in self._list(f"{self.base}/{folder}", recursive=True) if entry.is_file]
 
     def _list(self, path: str, recursive: bool) -> list[fs.FileInfo]:
         try:
@@ -84,7 +91,10 @@ class Bucket:
             return []
 
     def get(self, key: str) -> bytes | None:
-        """Arrow asks for the size first, so an object that is replaced just then may come back cut short."""
+        """Return a file's bytes, or None if it is missing.
+
+        Arrow asks for the size first, so an object that is replaced just then may come back cut short.
+        """
         try:
             with self.filesystem.open_input_file(f"{self.base}/{key}") as file:
                 return file.read()
@@ -92,6 +102,7 @@ class Bucket:
             return None
 
     def put(self, key: str, data: bytes | pa.Buffer) -> None:
+        """Write a file, whole or not at all."""
         # Arrow can't abandon an upload: closing or dropping the stream publishes whatever it has been given. So the
         # bytes are all there beforehand, and go up on a thread, where no Ctrl-C or signal handler can come between.
         with self._changing(key), ThreadPoolExecutor(1) as thread:
@@ -108,7 +119,10 @@ class Bucket:
                 stream.write(data[start : start + _CHUNK])
 
     def fetch(self, key: str) -> Path | None:
-        """A local copy, which lasts as long as the process and is downloaded again only if the object has changed."""
+        """Return the path of a local copy of a file, or None if it is missing.
+
+        The copy lasts as long as the process, and is downloaded again only if the object has changed.
+        """
         path, local = f"{self.base}/{key}", self._scratch / key
         for _ in range(4):
             try:
@@ -126,6 +140,7 @@ class Bucket:
 
     @contextmanager
     def writing(self, key: str) -> Iterator[Path]:
+        """Yield a local path to write, which becomes the file at `key` when the block ends."""
         local = self._scratch / "outgoing" / key
         try:
             with atomically(local) as scratch:
@@ -142,10 +157,12 @@ class Bucket:
         return Path(folder)
 
     def remove(self, folder: str) -> None:
+        """Delete a folder and all in it, if it exists."""
         with self._changing(folder), suppress(FileNotFoundError):
             self.filesystem.delete_dir(f"{self.base}/{folder}")
 
     def discard(self, key: str) -> None:
+        """Delete a file, if it exists."""
         with self._changing(key), suppress(FileNotFoundError):
             self.filesystem.delete_file(f"{self.base}/{key}")
 
@@ -157,4 +174,5 @@ class Bucket:
             raise OSError(f"can't write '{self.address}/{key}': {self.explain(error)}") from None
 
     def lock(self, job: str) -> Lease:
+        """Return the job's lock, not yet acquired."""
         return Lease(self, job)

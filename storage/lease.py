@@ -28,17 +28,19 @@ if TYPE_CHECKING:
 BEAT = 2.0
 """Seconds between renewals."""
 SILENCE = 6.0
-"""Without a renewal, after which a job no longer counts as running."""
+"""Seconds without a renewal, after which a job no longer counts as running."""
 TRUST = 6.0
-"""Without a renewal, after which the holder must renew before it writes."""
+"""Seconds without a renewal, after which the holder must renew before it writes."""
 EXPIRY = 30.0
-"""Without a renewal, after which another driver may take the job."""
+"""Seconds without a renewal, after which another driver may take the job."""
 
 _FOLDER = "_leases"
 _MOST_SKEW = 20 * 60  # S3 refuses requests from a host whose clock is 15 minutes out.
 
 
 class Lease:
+    """A job's lock on S3, which a thread renews. It has the same methods as `FileLock`."""
+
     def __init__(self, bucket: "Bucket", job: str) -> None:
         self._bucket, self._job = bucket, job
         self._first_seen: dict[str, float] = {}
@@ -46,19 +48,18 @@ class Lease:
         self._renewing = threading.Lock()
 
     def acquire(self) -> bool:
-        """Wait out the lease of a driver that is dead, but not of one that lives."""
+        """Take the lease, or return False if a living driver has it. A dead driver's lease is waited out."""
         for _ in range(5):
             if self.is_held():
                 return False
             if self._list():
-                logging.getLogger(__name__).warning(
-                    "%s: waiting up to %.0f s for the lease of a driver that has gone silent", self._job, EXPIRY
-                )
+                notice = "%s: waiting up to %.0f s for the lease of a driver that has gone silent"
+                logging.getLogger(__name__).warning(notice, self._job, EXPIRY)
                 if self._is_renewed_within(EXPIRY):
                     return False
             if self._take():
                 self._released = threading.Event()
-                threading.Thread(target=self._keep, args=[self._released], name="lease", daemon=True).start()
+                threading.Thread(target=self._keep_renewing, args=[self._released], name="lease", daemon=True).start()
                 return True
             time.sleep(random.uniform(0, BEAT / 2))  # Two drivers came at once, and both gave way.
         return False
@@ -76,7 +77,7 @@ class Lease:
         self._mine, self._renewed = name, began
         return True
 
-    def _keep(self, released: threading.Event) -> None:
+    def _keep_renewing(self, released: threading.Event) -> None:
         while not released.wait(BEAT):
             # An outage may pass. If it does not, the next write is what reports it.
             with self._renewing, suppress(OSError):
@@ -86,13 +87,16 @@ class Lease:
         if not self._mine:
             return
         began, name = _clocks(), self._put_next()
-        own = {each for each in self._list() if each.startswith(self._driver)}
-        self._mine, self._renewed = (name if self._mine in own else None), began
-        for each in own - {self._mine}:
-            self._discard(each)
+        written = {listed for listed in self._list() if listed.startswith(self._driver)}
+        self._mine, self._renewed = (name if self._mine in written else None), began
+        for stale in written - {self._mine}:
+            self._discard(stale)
 
     def confirm(self) -> None:
-        """Before each write. It costs no request while the renewals keep up."""
+        """Raise `OSError` unless this driver still has the lease, as it must before each write.
+
+        It costs no request while the renewals keep up.
+        """
         if not self._is_fresh():
             with self._renewing:
                 for _ in range(2):  # A renewal may itself be slow.
@@ -110,6 +114,7 @@ class Lease:
         return all(now - then < TRUST for now, then in zip(_clocks(), self._renewed, strict=True))
 
     def release(self) -> None:
+        """Stop renewing, and delete this driver's objects."""
         self._released.set()
         with self._renewing, suppress(OSError):  # A lease that can't be deleted expires.
             self._mine = None
@@ -118,11 +123,17 @@ class Lease:
                     self._discard(name)
 
     def is_held(self) -> bool:
-        """True only on seeing a renewal, so it takes up to BEAT seconds if the driver lives, and SILENCE if not."""
+        """Return whether a driver holds the job.
+
+        That takes seeing a renewal, and so up to BEAT seconds if the driver lives, and SILENCE if not.
+        """
         return bool(self._mine) or self._is_renewed_within(SILENCE)
 
     def seems_held(self) -> bool:
-        """For showing a job's state, on which no write depends: it spares the wait where the lease's age is plain."""
+        """Return whether a driver seems to hold the job, without the wait where the lease's age is plain.
+
+        It is for showing a job's state, on which no write depends.
+        """
         if self._mine:
             return True
         age = time.time() - max(self._list().values(), default=0)
@@ -138,12 +149,12 @@ class Lease:
         return False
 
     def _list(self) -> dict[str, float]:
-        """The job's objects, each with the server's time of writing."""
+        """Return the names of the job's objects, each with the server's time of writing."""
         try:
             found = self._bucket.under(_FOLDER)
         except OSError as error:
             raise OSError(f"can't list '{self._bucket.address}/{_FOLDER}': {self._bucket.explain(error)}") from None
-        names = {each.base_name: each.mtime_ns / 1e9 for each in found if each.base_name.startswith(f"{self._job}.")}
+        names = {file.base_name: file.mtime_ns / 1e9 for file in found if file.base_name.startswith(f"{self._job}.")}
         self._first_seen = {name: self._first_seen.get(name, time.monotonic()) for name in names}
         return names
 
@@ -157,5 +168,5 @@ class Lease:
 
 
 def _clocks() -> tuple[float, float]:
-    """The first stands still while a laptop sleeps, and the second can be set back."""
+    """Return the time by two clocks: the first stands still while a laptop sleeps, and the second can be set back."""
     return time.monotonic(), time.time()

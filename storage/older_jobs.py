@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def trials_sql(records: Sequence[JobRecord], names: Sequence[str]) -> str:
-    """A query for the trials of these jobs, whose `names` are SQL literals. It reads the table `_outdated`."""
+    """Return a query for the trials of these jobs, whose `names` are SQL literals. It reads the table `_outdated`."""
     key = ", ".join(["job", "model", *Key._fields])
     jobs: dict[str, list[str]] = {}
     for record, name in zip(records, names, strict=True):
@@ -32,31 +32,31 @@ def trials_sql(records: Sequence[JobRecord], names: Sequence[str]) -> str:
 
 
 def outdated_trials(store: Store, record: JobRecord) -> list[dict[str, Any]]:
-    """The keys of the job's stored trials that its spec no longer has."""
+    """Return the keys of the job's stored trials that its spec no longer has."""
     rows = []
-    for part in (part for part in record.models if part.trials_kept):
+    for model in (model for model in record.models if model.trials_kept):
         try:
-            rows += [{"job": record.job, "model": part.model} | key._asdict() for key in _outdated(store, record, part)]
+            rows += [dict(key._asdict(), job=record.job, model=model.model) for key in _outdated(store, record, model)]
         except Damaged as error:  # A query that asks for this job meets the same file, and fails.
             store.warn(str(error))
     return rows
 
 
-def _outdated(store: Store, record: JobRecord, part: ModelRecord) -> set[Key]:
+def _outdated(store: Store, record: JobRecord, model: ModelRecord) -> set[Key]:
     from ..schemas.spec.kinds import KINDS  # Only now, so that the usual query starts at once.
 
     spec: Any = KINDS[record.kind].model_validate(record.spec)
-    rows = store.read(spec.table, record.job, part.model, Key._fields, distinct=True)
+    rows = store.read(spec.table, record.job, model.model, Key._fields, distinct=True)
     stored = {Key(**row) for row in rows}
     # The spec's own items come last in their file, after those that are only kept.
-    items = store.read("items", record.job, part.model)[-part.items :] if part.items else []
+    items = store.read("items", record.job, model.model)[-model.items :] if model.items else []
     names = {row["item"] for row in items}
-    present = _analysed(store, record, part)
+    present = _analysed(store, record, model)
     if present is None:
-        present = {key for key in stored if key.item in names and _has_arm(spec, part, key)}
+        present = {key for key in stored if key.item in names and _has_arm(spec, model, key)}
         dropped = {row["item"] for row in items if row["dropped"]}
         # Dropped items count as done if it was their answers that dropped them, and as kept otherwise.
-        if sum(key.item not in dropped for key in present) > part.trials_done:
+        if sum(key.item not in dropped for key in present) > model.trials_done:
             store.warn(
                 f"job {quote(record.job)} was narrowed by an earlier jsvc, and some trials that its spec no longer "
                 "has can't be told from the others. Submit its spec again, which runs nothing that is stored."
@@ -64,19 +64,19 @@ def _outdated(store: Store, record: JobRecord, part: ModelRecord) -> set[Key]:
     return stored - present
 
 
-def _analysed(store: Store, record: JobRecord, part: ModelRecord) -> set[Key] | None:
-    """The trials of the job's results, which a finished `generate` job has saved."""
+def _analysed(store: Store, record: JobRecord, model: ModelRecord) -> set[Key] | None:
+    """Return the trials of the job's results, if it is a finished `generate` job, which has saved them."""
     if record.state != "done" or not record.cells or not (path := store.fetch(record.job, "analysis.json")):
         return None
     try:
         runs = json.loads(path.read_bytes())["runs"]
     except ValueError:
         return None
-    return {Key(*key) for run in runs if run["model"] == part.model for key in run["keys"]}
+    return {Key(*key) for run in runs if run["model"] == model.model for key in run["keys"]}
 
 
-def _has_arm(spec: "ExperimentSpec", part: ModelRecord, key: Key) -> bool:
-    """Whether the spec has the trial's cell, seed, sample and window."""
+def _has_arm(spec: "ExperimentSpec", model: ModelRecord, key: Key) -> bool:
+    """Return whether the spec has the trial's cell, seed, sample and window."""
     from ..schemas.spec.conditions import seeds_of, sweep_of
 
     if (key.format, key.condition) not in spec.cells.values():
@@ -86,5 +86,5 @@ def _has_arm(spec: "ExperimentSpec", part: ModelRecord, key: Key) -> bool:
     return (
         key.seed in (seeds_of(spec.conditions[key.condition]) or [0])
         and key.sample < (sampling.samples if sampling else 1)
-        and all(layer in part.provenance["layers"][key.condition] for layer in window)
+        and all(layer in model.provenance["layers"][key.condition] for layer in window)
     )

@@ -22,11 +22,12 @@ from .store import Store, owners
 
 _FOLDERS = pa.schema({"job": pa.string(), "model": pa.string()})
 
+Connection = duckdb.DuckDBPyConnection
 Files = dict[str, list[fs.FileInfo]]
 
 
-def connect(store: Store, jobs: Collection[str] = ()) -> duckdb.DuckDBPyConnection:
-    """A connection with a view for each table, of these `jobs` or else of all.
+def connect(store: Store, jobs: Collection[str] = ()) -> Connection:
+    """Return a connection with a view for each table, of these `jobs` or else of all.
 
     On a folder the views follow a running job, but a table that has no file yet stays empty until the next `connect`.
     On an object store, or where a file is damaged, they hold the files that there are now.
@@ -48,7 +49,7 @@ def query(store: Store, sql: str) -> pa.Table:
 
 
 def select(store: Store, sql: str, but: str = "") -> pa.Table:
-    """As `query`, over a store that need not exist yet, and without the rows of the job `but`."""
+    """Run one SELECT as `query` does, over a store that need not exist yet, and without the rows of the job `but`."""
     attempts, files = 3, _list(store, but)
     while True:
         try:
@@ -62,12 +63,12 @@ def select(store: Store, sql: str, but: str = "") -> pa.Table:
 
 
 def explain_failure(store: Store, jobs: Collection[str], error: BaseException) -> str:
-    """Why a query about these jobs failed: the file that is damaged, or else the error's own words."""
+    """Say why a query about these jobs failed: the file that is damaged, or else the error's own words."""
     return _find_damage(store, _list(store, jobs=jobs), error) or first_line(error)
 
 
 def _find_damage(store: Store, files: Files, error: BaseException) -> str | None:
-    """The error does not always name the file, so all are read until one fails."""
+    """Say which file is damaged, if any. The error does not always name it, so all may be read until one fails."""
     suspects = [file for listed in files.values() for file in listed]
     for file in [file for file in suspects if file.path in str(error)] or suspects:
         try:
@@ -78,6 +79,7 @@ def _find_damage(store: Store, files: Files, error: BaseException) -> str | None
 
 
 def _list(store: Store, but: str = "", jobs: Collection[str] = ()) -> Files:
+    """Return each table's files, of these `jobs` or else of all, without those of the job `but`."""
     folders = [f"/job={job}" for job in jobs] or [""]
     return {
         table: [file for folder in folders for file in store.files(table + folder) if owners(file)[0] != but]
@@ -87,7 +89,7 @@ def _list(store: Store, but: str = "", jobs: Collection[str] = ()) -> Files:
 
 
 def _versions(files: Files) -> set[tuple[str, int, int]]:
-    return {(file.path, file.size, file.mtime_ns) for own in files.values() for file in own}
+    return {(file.path, file.size, file.mtime_ns) for listed in files.values() for file in listed}
 
 
 def _query_once(store: Store, files: Files, sql: str, but: str) -> pa.Table:
@@ -103,7 +105,7 @@ def _query_once(store: Store, files: Files, sql: str, but: str) -> pa.Table:
         return connection.sql(statements[0]).to_arrow_table()
 
 
-def _new_connection() -> duckdb.DuckDBPyConnection:
+def _new_connection() -> Connection:
     # Extensions would be fetched from the network, and the ones that we need are built in.
     return duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
 
@@ -112,17 +114,16 @@ def _schema(table: str) -> pa.Schema:
     return pa.unify_schemas([_FOLDERS, TABLES[table]])
 
 
-def _read_by_arrow(
-    store: Store, files: Files, records: Sequence[JobRecord], but: str = ""
-) -> duckdb.DuckDBPyConnection:
-    # Not from its files, which a driver replaces every second, and which a killed one left out of date.
+def _read_by_arrow(store: Store, files: Files, records: Sequence[JobRecord], but: str = "") -> Connection:
+    """Return a connection whose views read exactly these files, through Arrow."""
+    # `jobs` is not read from its files, which a driver replaces every second, and which a killed one left out of date.
     jobs = [
         {"job": record.job, "model": model, **row}
         for record in records
         for model, rows in job_rows(record).items()
         for row in rows
     ]
-    sources = {table: _dataset(store, table, own) for table, own in files.items()}
+    sources = {table: _dataset(store, table, listed) for table, listed in files.items()}
     connection = _new_connection()
     for table, source in (sources | {"jobs": pa.Table.from_pylist(jobs, _schema("jobs"))}).items():
         connection.register(f"_{table}", source)
@@ -131,20 +132,11 @@ def _read_by_arrow(
 
 
 def _with_views(
-    connection: duckdb.DuckDBPyConnection,
-    views: dict[str, str],
-    store: Store,
-    files: Files,
-    records: Sequence[JobRecord],
-) -> duckdb.DuckDBPyConnection:
+    connection: Connection, views: dict[str, str], store: Store, files: Files, records: Sequence[JobRecord]
+) -> Connection:
     """Make a view of each of these queries, and the macros over them."""
     listed = set(map(owners, files["trials"]))
-    if older := [
-        record
-        for record in records
-        if record.kind in MAIN_TABLES
-        and any((record.job, part.model) not in listed for part in record.models if part.items or not part.trials_kept)
-    ]:
+    if older := [record for record in records if record.kind in MAIN_TABLES and _lacks_trials(record, listed)]:
         outdated = [row for record in older for row in older_jobs.outdated_trials(store, record)]
         connection.register("_outdated", pa.Table.from_pylist(outdated, _schema("trials")))
         derived = older_jobs.trials_sql(older, [_literal(record.job) for record in older])
@@ -152,6 +144,12 @@ def _with_views(
     for table, view in views.items():
         connection.execute(f"CREATE VIEW {table} AS {view}")
     return connection.execute(package_files(__package__).joinpath("macros.sql").read_text(encoding="utf-8"))
+
+
+def _lacks_trials(record: JobRecord, listed: set[tuple[str, str]]) -> bool:
+    """Return whether one of the job's models should have a file in `trials`, and is not among those `listed`."""
+    labels = [model.model for model in record.models if model.items or not model.trials_kept]
+    return any((record.job, label) not in listed for label in labels)
 
 
 def _dataset(store: Store, table: str, files: list[fs.FileInfo]) -> ds.Dataset:
@@ -162,9 +160,8 @@ def _dataset(store: Store, table: str, files: list[fs.FileInfo]) -> ds.Dataset:
     return ds.FileSystemDataset(fragments, _schema(table), ds.ParquetFileFormat(), store.backend.filesystem)
 
 
-def _read_by_duckdb(
-    store: Store, files: Files, records: Sequence[JobRecord], jobs: Collection[str]
-) -> duckdb.DuckDBPyConnection:
+def _read_by_duckdb(store: Store, files: Files, records: Sequence[JobRecord], jobs: Collection[str]) -> Connection:
+    """Return a connection whose views read a local folder's files as they are at each query."""
     connection, views = _new_connection(), {}
     for table in TABLES:
         present = {owners(file)[0] for file in (store.files(table) if table == "jobs" else files[table])}
@@ -172,11 +169,11 @@ def _read_by_duckdb(
         views[table] = _view_of_folder(connection, store, table, folders)
     # A driver that was killed could not bring its row up to date.
     if stopped := [record for record in records if record.state in ("interrupted", "failed")]:
-        views["jobs"] = f"SELECT * REPLACE ({_current(stopped)}) FROM ({views['jobs']})"
+        views["jobs"] = f"SELECT * REPLACE ({_current_columns(stopped)}) FROM ({views['jobs']})"
     return _with_views(connection, views, store, files, records)
 
 
-def _view_of_folder(connection: duckdb.DuckDBPyConnection, store: Store, table: str, jobs: Sequence[str]) -> str:
+def _view_of_folder(connection: Connection, store: Store, table: str, jobs: Sequence[str]) -> str:
     schema = _schema(table)
     types = connection.from_arrow(schema.empty_table()).types
     columns = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in zip(schema.names, types, strict=True))
@@ -185,21 +182,21 @@ def _view_of_folder(connection: duckdb.DuckDBPyConnection, store: Store, table: 
         return empty
     # Hive partitioning would read a folder such as `seed=1` above the store as a column, in place of the real one.
     job, model = (f"url_decode(regexp_extract(filename, 'job=([^/]*)/model=([^/]*)/[^/]*$', {n}))" for n in (1, 2))
-    patterns = ", ".join(
-        _literal(f"{glob.escape(store.address)}/{table}/job={name}/model=*/*.parquet") for name in jobs
-    )
+    folder = f"{glob.escape(store.address)}/{table}"
+    patterns = ", ".join(_literal(f"{folder}/job={name}/model=*/*.parquet") for name in jobs)
     return (
         f"{empty} UNION ALL BY NAME SELECT {job} AS job, {model} AS model, * EXCLUDE (filename) "
         f"FROM read_parquet([{patterns}], hive_partitioning = false, union_by_name = true, filename = true)"
     )
 
 
-def _current(records: list[JobRecord]) -> str:
-    states = " ".join(f"WHEN job = {_literal(each.job)} THEN {_literal(each.state)}" for each in records)
+def _current_columns(records: list[JobRecord]) -> str:
+    """Return SQL for the columns `state` and `trials_done` of `jobs`, with the values of these records."""
+    states = " ".join(f"WHEN job = {_literal(record.job)} THEN {_literal(record.state)}" for record in records)
     counts = " ".join(
-        f"WHEN job = {_literal(each.job)} AND model = {_literal(part.model)} THEN {part.trials_done}"
-        for each in records
-        for part in each.models
+        f"WHEN job = {_literal(record.job)} AND model = {_literal(model.model)} THEN {model.trials_done}"
+        for record in records
+        for model in record.models
     )
     return f"CASE {states} ELSE state END AS state, CASE {counts} ELSE trials_done END AS trials_done"
 

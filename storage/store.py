@@ -32,7 +32,7 @@ from ..schemas.runtime.records import FORMAT_VERSION, JobRecord, now
 from ..schemas.runtime.tables import MAIN_TABLES, TABLES, job_rows
 from ..schemas.runtime.trials import Key
 from .bucket import Bucket
-from .damage import damaged_table_file, is_out_of_reach
+from .damage import SIDE_TABLES, damaged_table_file, is_out_of_reach
 from .folder import FileLock, Folder
 from .lease import Lease
 
@@ -46,8 +46,10 @@ _PARQUET = ds.ParquetFileFormat(pre_buffer=True, cache_options=pa.CacheOptions(h
 
 
 class Store:
+    """The results of jobs, in a folder or a bucket: table files, and the record, log and lock of each job."""
+
     def __init__(self, path: str | Path | None = None) -> None:
-        """`path`, else `JSVC_STORE`, else `./results`. Nothing is created until a job is held."""
+        """Open `path`, else `JSVC_STORE`, else `./results`. Nothing is created until a job is held."""
         self.backend = _open(str(path or os.environ.get("JSVC_STORE") or "results"))
         self.address: str = self.backend.address
         """The absolute folder, or the URI."""
@@ -59,6 +61,7 @@ class Store:
         """Tell the user something, once."""
 
     def require(self) -> None:
+        """Refuse a store that does not exist yet."""
         with self._reading():
             exists = self.backend.exists()
         if not exists:
@@ -72,37 +75,38 @@ class Store:
             raise InputError(f"can't read '{self.address}/{key}': {self.backend.explain(error)}.") from None
 
     def _confirm(self, job: str) -> None:
-        """A driver that has lost its lease writes nothing more, or a trial could be stored twice."""
+        """Stop a driver that has lost its lease from writing, or a trial could be stored twice."""
         if job in self._held:
             self._lock(job).confirm()
 
     def locate(self, job: str, name: str) -> str:
-        """Where a user finds one of the job's own files, such as a lens."""
-        return f"{self.address}/{_own(job)}/{name}"
+        """Return where a user finds one of the job's own files, such as a lens."""
+        return f"{self.address}/{_job_key(job, name)}"
 
     def fetch(self, job: str, name: str) -> Path | None:
-        """A local path from which to read one of the job's own files, if it exists."""
-        with self._reading(key := f"{_own(job)}/{name}"):
+        """Return a local path from which to read one of the job's own files, if it exists."""
+        with self._reading(key := _job_key(job, name)):
             return self.backend.fetch(key)
 
     @contextmanager
     def writing(self, job: str, name: str) -> Iterator[Path]:
-        """A local path to write, which becomes one of the job's own files, whole, when the block ends."""
-        with self.backend.writing(f"{_own(job)}/{name}") as path:
+        """Yield a local path to write, which becomes one of the job's own files, whole, when the block ends."""
+        with self.backend.writing(_job_key(job, name)) as path:
             yield path
             self._confirm(job)
 
     def delete(self, job: str) -> None:
-        """The record goes last, so that a deletion that is cut short can be repeated."""
+        """Remove all of a job. The record goes last, so that a deletion that is cut short can be repeated."""
         with suppress(Damaged):
             if not self.find_record(job) and not any(self.files(f"{table}/job={job}") for table in TABLES):
                 self.record(job)  # It raises, with the nearest name.
         with self.hold(job):
-            for folder in (*(f"{table}/job={job}" for table in TABLES), _own(job)):
+            for folder in (*(f"{table}/job={job}" for table in TABLES), f"_jobs/{job}"):
                 self._confirm(job)
                 self.backend.remove(folder)
 
     def commit(self, table: str, job: str, model: str, unit: str, rows: Rows | pa.Table) -> None:
+        """Write a unit's rows as one Parquet file of the table, whole or not at all."""
         file = pa.BufferOutputStream()
         whole = rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(list(rows), TABLES[table])
         pq.write_table(whole, file, compression="zstd")
@@ -111,20 +115,20 @@ class Store:
 
     def replace(self, table: str, job: str, rows: Mapping[str, Rows]) -> None:
         """Set all that a table of one file a model, such as `items`, holds on a job. `rows` is by model."""
-        for model, own in rows.items():
-            self.commit(table, job, model, table, own)
+        for model, model_rows in rows.items():
+            self.commit(table, job, model, table, model_rows)
         for other in {owners(file)[1] for file in self.files(f"{table}/job={job}")} - set(rows):
             self._confirm(job)
             self.backend.remove(_partition(table, job, other))
 
     def files(self, folder: str) -> list[fs.FileInfo]:
-        """The Parquet files of a table, or of a folder within one."""
+        """Return the Parquet files of a table, or of a folder within one."""
         with self._reading(folder):
-            found = [each for each in self.backend.under(folder) if _TABLE_FILE.search(each.path)]
-        return sorted(found, key=lambda each: each.path)
+            found = [file for file in self.backend.under(folder) if _TABLE_FILE.search(file.path)]
+        return sorted(found, key=lambda file: file.path)
 
     def fragment(self, file: fs.FileInfo, partition: ds.Expression | None = None) -> ds.ParquetFileFragment:
-        """Told the size, Arrow spares the request for it."""
+        """Return a file for Arrow to read. Told the size, Arrow spares the request for it."""
         return _PARQUET.make_fragment(file.path, self.backend.filesystem, partition, file_size=file.size)
 
     def read(
@@ -136,6 +140,7 @@ class Store:
         items: Collection[str] | None = None,
         distinct: bool = False,
     ) -> list[dict[str, Any]]:
+        """Return a model's rows in a table, or only some columns, some items, or the distinct rows of each file."""
         names = None if columns is None else list(columns)
         wanted = None if items is None else ds.field("item").isin(pa.array(items, pa.string()))
 
@@ -143,25 +148,24 @@ class Store:
             rows = file.to_table(TABLES[table], columns=names, filter=wanted)
             return rows.group_by(names, use_threads=False).aggregate([]) if distinct else rows
 
-        return [
-            row for each in self._from_each_file(_partition(table, job, model), rows_of) for row in each.to_pylist()
-        ]
+        tables = self._from_each_file(_partition(table, job, model), rows_of)
+        return [row for rows in tables for row in rows.to_pylist()]
 
     def remove_uncommitted(self, job: str) -> None:
-        """The side files of units whose driver ended before it wrote their main file."""
+        """Delete the side files of units whose driver ended before it wrote their main file."""
 
         def units(*tables: str) -> dict[str, str]:
-            """By model and unit, the key of each file."""
+            """Return the key of each of the job's files in these tables, by model and unit."""
             paths = (file.path for table in tables for file in self.files(f"{table}/job={job}"))
             return {path.rpartition("/model=")[2]: path.removeprefix(f"{self.backend.base}/") for path in paths}
 
-        for side in (own for table in ("ranks", "edits") if (own := units(table))):
+        for side in filter(None, map(units, SIDE_TABLES)):
             for unit in side.keys() - units(*MAIN_TABLES.values()).keys():
                 self._confirm(job)
                 self.backend.discard(side[unit])
 
     def read_file(self, file: fs.FileInfo, read: Callable[[ds.ParquetFileFragment], Out]) -> Out:
-        """What `read` gives of one file. Raises `Damaged` if that is not sound Parquet."""
+        """Return what `read` gives of one file. Raise `Damaged` if that is not sound Parquet."""
         with self._reading(key := file.path.removeprefix(f"{self.backend.base}/")):
             try:
                 return read(self.fragment(file))
@@ -179,61 +183,65 @@ class Store:
 
     @contextmanager
     def hold(self, job: str) -> Iterator[None]:
-        """Be the job's only driver."""
+        """Be the job's only driver for the length of the block. Refuse a job that another driver holds."""
         lock = self._lock(check_job_name(job))
         if not lock.acquire():
             raise already_running(job)
         self._held[job] = []
         try:
-            self.backend.discard(_stop_key(job))  # It was meant for an earlier driver.
+            self.backend.discard(_job_key(job, "stop"))  # It was meant for an earlier driver.
             yield
         finally:
             del self._held[job]
             lock.release()
 
     def is_held(self, job: str) -> bool:
+        """Return whether a driver holds the job."""
         with self._reading():
             return self._lock(check_job_name(job)).is_held()
 
     def seems_held(self, job: str) -> bool:
-        """Quicker than `is_held` on an object store, and good enough where no write depends on it."""
+        """Guess whether a driver holds the job: quicker than `is_held` on S3, but no write may depend on it."""
         with self._reading():
             return self._lock(check_job_name(job)).seems_held()
 
     def ask_to_stop(self, job: str) -> None:
-        """Through the store, which is the one thing that the asker and the driver are sure to share."""
-        self.backend.put(_stop_key(job), b"")
+        """Ask the job's driver to stop. The store is the one thing that the asker and the driver are sure to share."""
+        self.backend.put(_job_key(job, "stop"), b"")
 
     def is_asked_to_stop(self, job: str) -> bool:
-        with self._reading(key := _stop_key(job)):
+        """Return whether someone has asked the driver that now holds the job to stop."""
+        with self._reading(key := _job_key(job, "stop")):
             return self.backend.get(key) is not None
 
     def log(self, job: str) -> str:
-        """Whole lines only: an object that is replaced while it is read may come back cut short."""
-        with self._reading(key := _log_key(job)):
+        """Return the log's whole lines: an object that is replaced while it is read may come back cut short."""
+        with self._reading(key := _job_key(job, "log.txt")):
             text = self.backend.get(key) or b""
         return text[: text.rfind(b"\n") + 1].decode(errors="replace")
 
     def save_log(self, job: str, text: str) -> None:
-        """Whole, since an object can't be appended to."""
+        """Write the job's whole log, since an object can't be appended to."""
         self._confirm(job)
-        self.backend.put(_log_key(job), text.encode(errors="replace"))
+        self.backend.put(_job_key(job, "log.txt"), text.encode(errors="replace"))
 
     def save_record(self, record: JobRecord) -> None:
+        """Write the job's record, and its rows in the table `jobs`."""
         job, record.updated = record.job, now()
         self._confirm(job)
-        self.backend.put(_record_key(job), record.model_dump_json(indent=1).encode())
+        self.backend.put(_job_key(job, "record.json"), record.model_dump_json(indent=1).encode())
         rows = job_rows(record)
         if self._held.get(job) == list(rows):  # This runs every second, and there is no other model's row to look for.
-            for model, own in rows.items():
-                self.commit("jobs", job, model, "jobs", own)
+            for model, model_rows in rows.items():
+                self.commit("jobs", job, model, "jobs", model_rows)
         else:
             self.replace("jobs", job, rows)
             if job in self._held:
                 self._held[job] = list(rows)
 
     def find_record(self, job: str) -> JobRecord | None:
-        with self._reading(_record_key(job)):
+        """Return the job's record, if any. If its driver has died, the state and the counts are put right."""
+        with self._reading(_job_key(job, "record.json")):
             record = self._load_record(job)
             if record and record.state == "running" and not self._lock(job).seems_held():
                 record = self._load_record(job)  # A job that has ended meanwhile was not killed.
@@ -241,10 +249,10 @@ class Store:
                     record.state = "interrupted"
         if record and record.state in ("interrupted", "failed") and (table := MAIN_TABLES.get(record.kind)):
             # The driver may have ended between a commit and its note of it.
-            for part in record.models:
+            for model in record.models:
                 try:
-                    stored = self._from_each_file(_partition(table, job, part.model), _trials_in)
-                    part.trials_done = sum(stored) - part.trials_kept
+                    stored = self._from_each_file(_partition(table, job, model.model), _trials_in)
+                    model.trials_done = sum(stored) - model.trials_kept
                 except Damaged as error:
                     record.warnings.append(str(error))
                     self.warn(f"the count of job {quote(job)}'s trials may be out of date: {error}")
@@ -252,7 +260,7 @@ class Store:
 
     def _load_record(self, job: str) -> JobRecord | None:
         earlier = None
-        while (text := self.backend.get(_record_key(job))) is not None:
+        while (text := self.backend.get(_job_key(job, "record.json"))) is not None:
             try:
                 if (version := json.loads(text)["format_version"]) > FORMAT_VERSION:
                     raise InputError(f"job {quote(job)} has format version {version}, from a newer jsvc. Upgrade jsvc.")
@@ -267,12 +275,13 @@ class Store:
         return None
 
     def record(self, job: str) -> JobRecord:
+        """Return the job's record, and refuse a name that the store lacks."""
         if record := self.find_record(job):
             return record
         raise InputError(f"there is no job {quote(job)} in {self.address!r}. {suggest(job, self._names())}")
 
     def records(self) -> list[JobRecord]:
-        """Every job's record, oldest first. One that is damaged is left out, with a warning."""
+        """Return every job's record, oldest first. One that is damaged is left out, with a warning."""
 
         def sound_record(job: str) -> JobRecord | None:
             try:
@@ -286,7 +295,7 @@ class Store:
 
     def _names(self) -> list[str]:
         with self._reading("_jobs"):
-            keys = [each.path.removeprefix(f"{self.backend.base}/") for each in self.backend.under("_jobs")]
+            keys = [file.path.removeprefix(f"{self.backend.base}/") for file in self.backend.under("_jobs")]
         return sorted(match[1] for key in keys if (match := re.fullmatch(r"_jobs/([^/]+)/record\.json", key)))
 
 
@@ -305,20 +314,8 @@ def _open(address: str) -> Folder | Bucket:
     return Folder(address)
 
 
-def _own(job: str) -> str:
-    return f"_jobs/{check_job_name(job)}"
-
-
-def _record_key(job: str) -> str:
-    return f"{_own(job)}/record.json"
-
-
-def _log_key(job: str) -> str:
-    return f"{_own(job)}/log.txt"
-
-
-def _stop_key(job: str) -> str:
-    return f"{_own(job)}/stop"
+def _job_key(job: str, name: str) -> str:
+    return f"_jobs/{check_job_name(job)}/{name}"
 
 
 def _partition(table: str, job: str, model: str) -> str:
@@ -326,16 +323,17 @@ def _partition(table: str, job: str, model: str) -> str:
 
 
 def owners(file: fs.FileInfo) -> tuple[str, str]:
-    """The job and the model of a table's file."""
+    """Return the job and the model of a table's file."""
     job, model = _TABLE_FILE.findall(file.path)[0]
     return job, unquote(model)
 
 
 def _in_parallel(function: Callable[[In], Out], arguments: Iterable[In]) -> list[Out]:
-    """On an object store, nearly all of a read is waiting. The first failure cancels what has not begun."""
+    """Map on threads, since a read of S3 is nearly all waiting. The first failure cancels what has not begun."""
     with ThreadPoolExecutor(16) as threads:
         return list(threads.map(function, arguments))
 
 
 def already_running(job: str) -> InputError:
+    """Return the error for a job that another driver holds."""
     return InputError(f"job {quote(job)} is being run by another `jsvc submit`. Wait for it, or `jsvc stop {job}`.")

@@ -138,7 +138,7 @@ def test_what_a_driver_repeats_takes_few_requests(s3_store, relay):
     def requests(action):
         relay.requests.clear()
         action()
-        return [each.split()[0] for each in relay.requests if "_leases" not in each]
+        return [request.split()[0] for request in relay.requests if "_leases" not in request]
 
     store = Store(s3_store)
     with store.hold("job"):

@@ -18,7 +18,7 @@ def store(tmp_path):
     store.replace("items", "j", {"m": [{"item": "a"}, {"item": "b"}, {"item": "gone", "dropped": "a filter"}]})
     right = {("a", "clean", 0): 1, ("b", "clean", 0): 1, ("gone", "clean", 0): 0}
     right |= {("a", "control", 0): 1, ("a", "control", 1): 0, ("b", "control", 0): 1, ("b", "control", 1): 1}
-    rows = [row(item, "raw", name, seed, correct=bool(each)) for (item, name, seed), each in right.items()]
+    rows = [row(item, "raw", name, seed, correct=bool(value)) for (item, name, seed), value in right.items()]
     store.commit("generations", "j", "m", "u", [*rows, row("a", "chat", correct=False)])
     # The word arrives at layer 6 from position 5 on, and is written at 8. Layer 1 is noise, and position 9 a space.
     ranks = [
@@ -35,7 +35,7 @@ def store(tmp_path):
 def ask(request, store):
     if request.param == "connect":
         return lambda text: sql.connect(store).sql(text).fetchall()
-    return lambda text: [tuple(each.values()) for each in sql.query(store, text).to_pylist()]
+    return lambda text: [tuple(value.values()) for value in sql.query(store, text).to_pylist()]
 
 
 def test_a_paired_difference_averages_seeds_and_leaves_out_dropped_items(ask):

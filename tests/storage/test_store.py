@@ -30,11 +30,11 @@ def store(address):
 
 
 def record(*models, job="job", **fields):
-    return JobRecord(job=job, kind="generate", models=[ModelRecord(model=each) for each in models], **fields)
+    return JobRecord(job=job, kind="generate", models=[ModelRecord(model=entry) for entry in models], **fields)
 
 
 def contents(store):
-    keys = [each.path.removeprefix(f"{store.backend.base}/") for each in store.backend.under("")]
+    keys = [entry.path.removeprefix(f"{store.backend.base}/") for entry in store.backend.under("")]
     return {key.lstrip("/"): store.backend.get(key.lstrip("/")) for key in keys}
 
 
