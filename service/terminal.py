@@ -73,6 +73,14 @@ def show_json(value: Any) -> None:
     print(json.dumps(_jsonable(value), indent=1))
 
 
+def show_path(path: object, as_json: bool, **facts: Any) -> None:
+    """Print the path of the file that a command wrote, or as JSON an object that has these facts too."""
+    if as_json:
+        show_json({"path": path, **facts})
+    else:
+        print(path)
+
+
 def show_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]], file: TextIO | None = None) -> None:
     file = file or sys.stdout
     on_a_terminal = file.isatty()

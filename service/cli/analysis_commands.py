@@ -1,28 +1,22 @@
-"""`jsvc report`, `regrade` and `register`. None starts Ray."""
+"""The commands about results and their analysis: `jsvc report`, `regrade` and `register`. None starts Ray."""
 
 import click
 
-from .common_options import address_option, job_argument, job_names, json_option, spec_argument, store_option
+from .. import terminal
+from .common_options import job_argument, job_names, json_option, shared_options, spec_argument, store_option
 
 
 @click.command("report")
 @click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=job_names)
 @click.option("-o", "--output", type=click.Path(), help="[default: in the first job's folder of the store]")
-@store_option
-@address_option
-@json_option
+@shared_options
 def report_command(
     jobs: tuple[str, ...], output: str | None, store: str | None, address: str | None, as_json: bool
 ) -> None:
     """Write one HTML file of results and figures, and print its path."""
-    from .. import terminal
     from ..operations import reporting
 
-    path = reporting.report(jobs, store, output=output, address=address)
-    if as_json:
-        terminal.show_json({"path": path})
-    else:
-        click.echo(path)
+    terminal.show_path(reporting.report(jobs, store, output=output, address=address), as_json)
 
 
 @click.command("regrade")
@@ -32,15 +26,12 @@ def report_command(
 @json_option
 def regrade_command(job: str, spec: str | None, store: str | None, as_json: bool) -> None:
     """Grade a job's stored text again, without a model."""
-    from .. import api, terminal
+    from .. import api
     from . import summary
 
     result = api.regrade(job, store, spec)
     terminal.say(f"{job}: graded {result.trials:,} trials again, and {result.changed:,} changed.")
-    if as_json:
-        terminal.show_json(summary.record_json(result.record))
-    else:
-        summary.show_record(result.record)
+    summary.show_record(result.record, as_json)
 
 
 @click.command("register")
@@ -51,20 +42,20 @@ def regrade_command(job: str, spec: str | None, store: str | None, as_json: bool
 def register_command(spec: str, amend: bool, store: str | None, as_json: bool) -> None:
     """Freeze a spec's design and decision rules before the run."""
     from ...analysis.wording import describe_registration, describe_tests
-    from .. import api, terminal
+    from .. import api
 
-    results = api.register(spec, store, amend=amend)
+    jobs = api.register(spec, store, amend=amend)
     if as_json:
-        terminal.show_json([each | {"registration": each["registration"].model_dump(mode="json")} for each in results])
+        terminal.show_json([job | {"registration": job["registration"].model_dump(mode="json")} for job in jobs])
         return
-    for each in results:
-        news = f"wrote {each['file']}. Commit it." if each["written"] else f"{each['file']} has this design already."
-        terminal.show(f"{each['job']}: {news}", "bold")
-        for line in describe_registration(each["registration"]):
+    for job in jobs:
+        outcome = f"wrote {job['file']}. Commit it." if job["written"] else f"{job['file']} has this design already."
+        terminal.show(f"{job['job']}: {outcome}", "bold")
+        for line in describe_registration(job["registration"]):
             terminal.show(line)
-        if each["tests"]:
-            terminal.show(describe_tests(each["tests"], each["registration"].tests))
-        for warning in each["warnings"]:
+        if job["tests"]:
+            terminal.show(describe_tests(job["tests"], job["registration"].tests))
+        for warning in job["warnings"]:
             terminal.show(f"Warning: {warning}", "yellow")
 
 

@@ -1,9 +1,10 @@
-"""The commands that start, end and check a standing cluster."""
+"""The commands that start, end and check a standing cluster: `jsvc up`, `down` and `doctor`."""
 
 import click
 
 from ...schemas.errors import InputError
-from .common_options import address_option, json_option, store_option
+from .. import terminal
+from .common_options import json_option, shared_options
 
 _PORT = 8265
 
@@ -19,26 +20,23 @@ def up(
     join: str | None, listen: str | None, port: int | None, cores: int | None, one_node: bool, as_json: bool
 ) -> None:
     """Start a standing cluster, or join one, and print its address."""
-    from .. import terminal
     from ..cluster import jobs_api_client, standing
 
     if join is None:
-        started, nodes = standing.up(listen, _PORT if port is None else port, cores, not one_node)
+        hosted, nodes = standing.up(listen, _PORT if port is None else port, cores, not one_node)
     elif port is None:
-        started, nodes = standing.join(join, listen, cores, not one_node)
+        hosted, nodes = standing.join(join, listen, cores, not one_node)
     else:
         raise InputError("--port is for a head. A machine that joins finds its own ports.")
     if as_json:
-        terminal.show_json(
-            {"address": started.address, "nodes": len(nodes), "pid": started.pid, "logs": started.folder}
-        )
+        terminal.show_json({"address": hosted.address, "nodes": len(nodes), "pid": hosted.pid, "logs": hosted.folder})
         return
-    click.echo(started.address)
+    click.echo(hosted.address)
     places = [f"cards {node['environment']['CUDA_VISIBLE_DEVICES']}" if node["cards"] else "the CPU" for node in nodes]
-    terminal.say(f"{'Up' if started.head else 'Joined'}, with a node on {' and one on '.join(places)}.")
-    if started.head:
+    terminal.say(f"{'Up' if hosted.head else 'Joined'}, with a node on {' and one on '.join(places)}.")
+    if hosted.head:
         terminal.say(
-            f"Submit with:  {terminal.program()} submit SPEC --address {started.address}\n"
+            f"Submit with:  {terminal.program()} submit SPEC --address {hosted.address}\n"
             f"Other machines need the token in {jobs_api_client.token_source()}"
             + ("." if listen else ", and an SSH tunnel, as only loopback is open.")
         )
@@ -48,53 +46,40 @@ def up(
 @json_option
 def down(as_json: bool) -> None:
     """End what `jsvc up` started on this machine. On a head, that stops its jobs."""
-    from .. import terminal
     from ..cluster import standing
 
     ended = standing.down()
-    for each in ended:
-        terminal.say(f"The cluster at {each.address} is down." if each.head else f"Left {each.address}.")
+    for hosted in ended:
+        terminal.say(f"The cluster at {hosted.address} is down." if hosted.head else f"Left {hosted.address}.")
     if not ended:
         terminal.say("Nothing was up on this machine.")
     if as_json:
-        terminal.show_json([{"address": each.address, "head": each.head} for each in ended])
+        terminal.show_json([{"address": hosted.address, "head": hosted.head} for hosted in ended])
 
 
 @click.command()
 @click.option("--run", is_flag=True, help="Run a tiny model in every way that this machine can, for a bug report.")
-@store_option
-@address_option
-@json_option
+@shared_options
 def doctor(store: str | None, address: str | None, as_json: bool, run: bool = False) -> None:
     """Check the versions, cards, links, cluster and store."""
-    from .. import terminal
-    from ..doctor.checks import Finding, examine
+    from ..doctor import bug_report, checks
+    from ..doctor.finding import Finding
 
-    if run:
-        if store is not None or address is not None:
-            raise InputError("--run checks this machine alone. Drop --store and --address, and run it on each node.")
-        click.get_current_context().exit(0 if _run_and_show(as_json) else 1)
-    findings = examine(store, address)
+    if not run:
+        findings = checks.examine(store, address)
+    elif store is None and address is None:
+        from ..doctor.engine_paths import try_paths  # It imports torch.
+
+        findings = bug_report.anonymous([*checks.examine_machine(), *try_paths(terminal.say)])
+    else:
+        raise InputError("--run checks this machine alone. Drop --store and --address, and run it on each node.")
     if as_json:
         terminal.show_json([finding._asdict() for finding in findings])
+    elif run:
+        click.echo(terminal.printable(bug_report.format_block(findings)))
     else:
         terminal.show_table(Finding._fields, findings)
-    click.get_current_context().exit(int(any(finding.verdict == "fault" for finding in findings)))
-
-
-def _run_and_show(as_json: bool) -> bool:
-    """Do what `doctor --run` does, and return whether all passed."""
-    from .. import terminal
-    from ..doctor.bug_report import anonymous, format_block, passed
-    from ..doctor.checks import Finding, examine_machine
-    from ..doctor.engine_paths import try_paths
-
-    rows = anonymous([*examine_machine(), *try_paths(terminal.say)])
-    if as_json:
-        terminal.show_json([dict(zip(Finding._fields, row, strict=True)) for row in rows])
-    else:
-        click.echo(terminal.printable(format_block(rows)))
-    return passed(rows)
+    click.get_current_context().exit(int(any(finding.is_bad for finding in findings)))
 
 
 COMMANDS = [up, down, doctor]

@@ -1,4 +1,4 @@
-"""The options that many commands share."""
+"""The options and arguments that many commands share."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,13 +9,14 @@ from ...schemas.errors import InputError, about, quote
 
 
 def _parse_changes(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    """Return the values of all --set options, by field."""
     from ...schemas.loading.documents import parse_value
 
     changes: dict[str, Any] = {}
-    for each in given:
-        field, equals, value = each.partition("=")
+    for change in given:
+        field, equals, value = change.partition("=")
         if not equals:
-            raise InputError(f"--set: {quote(each)} has no value. Write FIELD=VALUE, such as model.dtype=float32.")
+            raise InputError(f"--set: {quote(change)} has no value. Write FIELD=VALUE, such as model.dtype=float32.")
         changes.pop(field, None)  # They apply in the order given.
         with about(f"--set {field}"):
             changes[field] = parse_value(value)
@@ -23,10 +24,11 @@ def _parse_changes(_context: click.Context, _option: click.Parameter, given: tup
 
 
 def job_names(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    """Return the store's job names that begin with `start`, for the shell to complete."""
     from ...storage.store import Store
 
     with suppress(InputError):
-        return [each.job for each in Store(context.params.get("store")).records() if each.job.startswith(start)]
+        return [record.job for record in Store(context.params.get("store")).records() if record.job.startswith(start)]
     return []
 
 
@@ -50,3 +52,8 @@ set_option = click.option(
     help="Change a field, such as model.dtype=float32. The value is YAML. Repeatable.",
 )
 limit_option = click.option("--limit", metavar="N", type=int, help="Take only the first N items of each job.")
+
+
+def shared_options(command: Any) -> Any:
+    """Give a command --store, --address and --json."""
+    return store_option(address_option(json_option(command)))

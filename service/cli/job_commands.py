@@ -1,22 +1,66 @@
-"""The commands that watch and manage jobs."""
+"""The commands that run, watch and manage jobs: `jsvc submit`, `list`, `status`, `logs`, `stop`, `delete`, `query`."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ...schemas.errors import InputError
-from .common_options import address_option, job_argument, json_option, store_option
+from .. import terminal
+from .common_options import job_argument, limit_option, set_option, shared_options, spec_argument
+
+
+@click.command()
+@spec_argument
+@set_option
+@limit_option
+@click.option("--dry-run", is_flag=True, help="Show the placement, the memory and the trials, and run nothing.")
+@click.option("--pilot", metavar="N", type=click.IntRange(1), help="Estimate the time from N items, and store nothing.")
+@click.option("--no-wait", is_flag=True, help="With an address: return once the job has started.")
+@shared_options
+def submit(
+    spec: str, dry_run: bool, pilot: int | None, no_wait: bool, store: str | None, as_json: bool, **options: Any
+) -> None:
+    """Run a spec, or what is left of it."""
+    from .. import api
+    from . import summary
+
+    def command_line(*words: str) -> str:
+        given = {"--store": store, "--address": options["address"]}
+        flags = [word for flag, value in given.items() if value is not None for word in (flag, value)]
+        return shlex.join([terminal.program(), *words, *flags])
+
+    if dry_run:
+        (terminal.show_json if as_json else summary.show_dry_run)(api.dry_run(spec, store, **options))
+    elif pilot:
+        (terminal.show_json if as_json else summary.show_pilot)(api.pilot(spec, store, items=pilot, **options))
+    elif no_wait:
+        (record,) = api.submit(spec, store, wait=False, **options)
+        if as_json:
+            terminal.show_json([summary.record_json(record)])
+        else:
+            terminal.show(f"{record.job}: started, {record.trials_done}/{record.trials} trials stored")
+            terminal.say(f"Follow it with:\n  {command_line('logs', '-f', record.job)}")
+    elif as_json:
+        ended: dict[str, Any] = {}
+        try:
+            api.submit(spec, store, on_done=lambda record: ended.update({record.job: record}), **options)
+        finally:  # A job that has set items aside has results too.
+            if ended:
+                terminal.show_json([summary.record_json(record) for record in ended.values()])
+    elif (records := api.submit(spec, store, on_done=summary.show_record, **options))[-1].cells:
+        address = f" --address {shlex.quote(options['address'])}" if options["address"] is not None else ""
+        query = summary.example_query(terminal.program(), records[-1], store)
+        terminal.say(f"Try:\n  {query}{address}\n  {command_line('report', records[-1].job)}")
 
 
 @click.command("list")
-@store_option
-@address_option
-@json_option
+@shared_options
 def list_jobs(store: str | None, address: str | None, as_json: bool) -> None:
     """List the store's jobs."""
-    from .. import terminal
     from ..operations import watching
     from . import summary
 
@@ -33,31 +77,21 @@ def list_jobs(store: str | None, address: str | None, as_json: bool) -> None:
 
 @click.command()
 @job_argument
-@store_option
-@address_option
-@json_option
+@shared_options
 def status(job: str, store: str | None, address: str | None, as_json: bool) -> None:
     """Show a job's state and results."""
-    from .. import terminal
     from ..operations import watching
     from . import summary
 
-    record = watching.status(job, store, address=address)
-    if as_json:
-        terminal.show_json(summary.record_json(record))
-    else:
-        summary.show_record(record)
+    summary.show_record(watching.status(job, store, address=address), as_json)
 
 
 @click.command()
 @job_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-@store_option
-@address_option
-@json_option
+@shared_options
 def logs(job: str, follow: bool, store: str | None, address: str | None, as_json: bool) -> None:
     """Show what a job's drivers have said. As JSON, each line is one object."""
-    from .. import terminal
     from ..operations import watching
 
     for line in watching.logs(job, store, follow=follow, address=address):
@@ -66,12 +100,9 @@ def logs(job: str, follow: bool, store: str | None, address: str | None, as_json
 
 @click.command()
 @job_argument
-@store_option
-@address_option
-@json_option
+@shared_options
 def stop(job: str, store: str | None, address: str | None, as_json: bool) -> None:
     """Stop a job, and keep what it has committed."""
-    from .. import terminal
     from ..operations import watching
 
     stopped = watching.stop(job, store, address=address)
@@ -83,12 +114,9 @@ def stop(job: str, store: str | None, address: str | None, as_json: bool) -> Non
 @click.command()
 @job_argument
 @click.option("-y", "--yes", is_flag=True, help="Don't ask. Only a terminal is asked.")
-@store_option
-@address_option
-@json_option
+@shared_options
 def delete(job: str, yes: bool, store: str | None, address: str | None, as_json: bool) -> None:
     """Remove a job and all its results."""
-    from .. import terminal
     from ..operations import watching
 
     if sys.stdin.isatty() and not yes:
@@ -113,12 +141,9 @@ _LIST_TABLES = """
 @click.argument("sql", default=_LIST_TABLES)
 @click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write a .csv or a .parquet file instead.")
-@store_option
-@address_option
-@json_option
+@shared_options
 def query(sql: str, form: str, output: Path | None, store: str | None, address: str | None, as_json: bool) -> None:
     """Run one read-only SQL statement, or list the tables."""
-    from .. import terminal
     from ..operations import watching
     from . import exporting
 
@@ -127,7 +152,7 @@ def query(sql: str, form: str, output: Path | None, store: str | None, address: 
     table = watching.query(sql, store, address=address)
     if output:
         exporting.write(table, output)
-        (terminal.show_json if as_json else click.echo)({"path": output, "rows": len(table)} if as_json else output)
+        terminal.show_path(output, as_json, rows=len(table))
         return
     names, rows = table.column_names, exporting.rows_of(table)
     if as_json or form == "json":
@@ -138,4 +163,4 @@ def query(sql: str, form: str, output: Path | None, store: str | None, address: 
         (terminal.show_csv if form == "csv" else terminal.show_table)(names, rows)
 
 
-COMMANDS = [list_jobs, status, logs, stop, delete, query]
+COMMANDS = [submit, list_jobs, status, logs, stop, delete, query]

@@ -1,4 +1,4 @@
-"""The `jsvc lens` commands."""
+"""The commands that look through a lens or at one: `jsvc read`, and `jsvc lens list`, `info` and `convert`."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,6 +8,7 @@ import click
 
 from ...lens.files.model_names import NAMES_NO_MODEL, kinship
 from ...schemas.errors import InputError, RunError, about, quote, suggest
+from .. import terminal
 from .common_options import json_option, store_option
 
 if TYPE_CHECKING:
@@ -18,6 +19,31 @@ _LAYOUTS = {".safetensors": "jsvc", ".pt": "reference"}
 _model_option = click.option(
     "--model", metavar="ID", help="Whose lens, for published:METHOD, or for job:NAME where it has several."
 )
+
+
+@click.command()
+@click.argument("text")
+@click.option("--model", required=True, metavar="ID", help="A Hub id or a folder.")
+@click.option("--lens", required=True, metavar="SOURCE", help="A file, hf://…, published:j|r|jpp, job:NAME or logit.")
+@click.option("--track", multiple=True, metavar="WORD", help="Show this word's rank too. Repeatable.")
+@click.option("--layers", default="all", show_default=True, help="Such as 19-28, 54%-79% or medium.")
+@click.option("--chat", is_flag=True, help="Put the text in the model's chat template.")
+@click.option("--top", default=5, show_default=True, help="Words for each cell, in JSON.")
+@click.option("--vocabulary", type=click.Choice(["words", "all"]), default="words", show_default=True)
+@store_option
+@json_option
+def read(text: str, model: str, lens: str, layers: str, as_json: bool, **options: Any) -> None:
+    """Show what the lens reads at each layer and position of a text."""
+    from rich.console import Console
+
+    from ...schemas.loading.documents import parse_value
+    from .. import api
+
+    grid = api.read(text, model, lens, layers=parse_value(layers), **options)
+    if as_json:
+        terminal.show_json(asdict(grid))
+    else:
+        Console().print(grid)
 
 
 @click.group()
@@ -31,15 +57,12 @@ def lens() -> None:
 def list_lenses(model: str | None, as_json: bool) -> None:
     """List the published lenses: all, or those that MODEL or a part of its id finds."""
     from ...lens.files.published import PUBLISHED, lenses_for
-    from .. import terminal
 
-    found = lenses_for(model or "") or [each for each in PUBLISHED if (model or "").lower() in each.model.lower()]
+    found = lenses_for(model or "") or [row for row in PUBLISHED if (model or "").lower() in row.model.lower()]
     if as_json:
-        terminal.show_json([asdict(each) | {"opened": False} for each in found])
+        terminal.show_json([asdict(row) | {"opened": False} for row in found])
     elif found:
-        rows = [
-            [each.model, each.method, each.prompts or "", each.target or "", each.by, each.source] for each in found
-        ]
+        rows = [[row.model, row.method, row.prompts or "", row.target or "", row.by, row.source] for row in found]
         terminal.show_table(["fitted on", "method", "prompts", "target", "by", "source"], rows)
         terminal.say("The paths come from their makers' and users' code. None has been opened with jsvc.")
     else:
@@ -57,10 +80,9 @@ def info(source: str, model: str | None, store: str | None, as_json: bool) -> No
     SOURCE is a file, hf://owner/repo/path[@revision], published:j|r|jpp or job:NAME.
     """
     from ...schemas.fields.layers import describe_layers
-    from .. import terminal
 
     file = _open(source, model, store)
-    layers = sorted(file.matrices)
+    layers, warnings = sorted(file.matrices), _warnings(file)
     with about(repr(source)):
         norms = [float(file.matrix(layer).double().norm()) for layer in layers]
     facts: dict[str, Any] = {
@@ -73,14 +95,12 @@ def info(source: str, model: str | None, store: str | None, as_json: bool) -> No
         **{key: file.recipe.get(key) for key in ("n_prompts", "target", "max_tokens", "skip_first")},
     }
     if as_json:
-        terminal.show_json(
-            {"source": source, **facts, "norms": norms, "recipe": file.recipe, "warnings": _warnings(file)}
-        )
+        terminal.show_json({"source": source, **facts, "norms": norms, "recipe": file.recipe, "warnings": warnings})
         return
     facts |= {"layers": describe_layers(layers), "norms": f"{min(norms):.3g} to {max(norms):.3g}"}
     for name, value in facts.items():
         terminal.show(f"{name:<11} {'not recorded' if value is None else value}")
-    for warning in _warnings(file):
+    for warning in warnings:
         terminal.show(f"Warning: {warning}", "yellow")
 
 
@@ -101,7 +121,6 @@ def convert(
     from ...jobs.resources.lens_sources import check_output
     from ...lens.files.lens_file import write_lens
     from ...storage.atomic import atomically
-    from .. import terminal
 
     check_output(output)
     if output.exists() and not force:
@@ -121,10 +140,7 @@ def convert(
         raise RunError(f"{error}.") from None
     for warning in _warnings(file):
         terminal.say(f"Warning: {warning}")
-    if as_json:
-        terminal.show_json({"path": output, "layout": _LAYOUTS[output.suffix]})
-    else:
-        click.echo(output)
+    terminal.show_path(output, as_json, layout=_LAYOUTS[output.suffix])
 
 
 def _warnings(file: "LensFile") -> list[str]:
@@ -132,11 +148,12 @@ def _warnings(file: "LensFile") -> list[str]:
 
 
 def _open(source: str, model: str | None, store: str | None) -> "LensFile":
+    """Open the lens that a SOURCE argument names."""
     from ...jobs.resources.lens_sources import fetch, open_lens
     from ...lens.files.published import choose
 
     if source.startswith("job:"):
-        return open_lens(source, _fitted(source.removeprefix("job:"), model, store))
+        return open_lens(source, _fitted_lens(source.removeprefix("job:"), model, store))
     if source.startswith("published:"):
         if not model:
             raise InputError(f"{quote(source)} needs --model. `jsvc lens list` has the models.")
@@ -144,19 +161,22 @@ def _open(source: str, model: str | None, store: str | None) -> "LensFile":
     return open_lens(source, fetch(source))
 
 
-def _fitted(job: str, model: str | None, address: str | None) -> Path:
+def _fitted_lens(job: str, model: str | None, store_path: str | None) -> Path:
+    """Return a local path to the lens that a finished fit job stored."""
     from ...jobs.resources.stored_sums import lens_file
     from ...storage.store import Store
 
-    store = Store(address)
+    store = Store(store_path)
     record = store.record(job)
-    labels = [part.model for part in record.models if part.lens]
+    labels = [model_record.model for model_record in record.models if model_record.lens]
     if record.state != "done" or not labels:
         raise InputError(f"the job {quote(job)} is not a finished fit. If it is a fit, submit it again to finish it.")
     if model not in labels and (model or len(labels) > 1):
-        raise InputError(
-            f"the job {quote(job)} needs --model to name one of its lenses. {suggest(model or '', labels)}"
-        )
+        remedy = suggest(model or "", labels)
+        raise InputError(f"the job {quote(job)} needs --model to name one of its lenses. {remedy}")
     if not (path := store.fetch(job, lens_file(model or labels[0]))):
         raise InputError(f"the lens of the job {quote(job)} has gone from the store. Submit that fit again.")
     return path
+
+
+COMMANDS = [read, lens]

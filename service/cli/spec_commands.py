@@ -1,33 +1,36 @@
-"""The commands that help to write a spec."""
+"""The commands that help to write a spec: `jsvc init`, `validate`, `schema` and `completion`."""
 
 import shutil
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ...schemas.errors import InputError, quote, suggest
-from .common_options import json_option
+from .. import terminal
+from .common_options import json_option, limit_option, set_option, spec_argument, store_option
 
 
 def _examples() -> dict[str, list[Path]]:
-    """The files of each, by its name."""
-    entries = sorted(Path(str(files("jsvc.examples"))).glob("[!_.]*"))
-    found = {each.stem: sorted(each.iterdir()) if each.is_dir() else [each] for each in entries}
-    return {name: own for name, paths in found.items() if (own := [p for p in paths if p.suffix in (".yaml", ".csv")])}
+    """Return the spec and item files of each bundled example, by the example's name."""
+    examples = {}
+    for entry in sorted(Path(str(files("jsvc.examples"))).glob("[!_.]*")):
+        paths = sorted(entry.iterdir()) if entry.is_dir() else [entry]
+        examples[entry.stem] = [path for path in paths if path.suffix in (".yaml", ".csv")]
+    return {name: paths for name, paths in examples.items() if paths}
+
+
+def _example_names(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    return [name for name in _examples() if name.startswith(start)]
 
 
 @click.command()
-@click.argument(
-    "example",
-    default="starter",
-    shell_complete=lambda _, __, start: [*filter(lambda name: name.startswith(start), _examples())],
-)
+@click.argument("example", default="starter", shell_complete=_example_names)
 @click.option("--list", "listing", is_flag=True, help="List the examples, and write nothing.")
 @json_option
 def init(example: str, listing: bool, as_json: bool) -> None:
     """Write a commented starter spec here, or a copy of an example."""
-    from .. import terminal
 
     examples = _examples()
     if listing:
@@ -35,7 +38,7 @@ def init(example: str, listing: bool, as_json: bool) -> None:
         if as_json:
             terminal.show_json(names)
         else:
-            terminal.show_table(["example", "files"], [(name, ", ".join(own)) for name, own in names.items()])
+            terminal.show_table(["example", "files"], [(name, ", ".join(listed)) for name, listed in names.items()])
         return
     if example not in examples:
         raise InputError(f"there is no example {quote(example)}. {suggest(example, examples)}")
@@ -53,12 +56,30 @@ def init(example: str, listing: bool, as_json: bool) -> None:
 
 
 @click.command()
+@spec_argument
+@set_option
+@limit_option
+@store_option
+@json_option
+def validate(spec: str, store: str | None, as_json: bool, **options: Any) -> None:
+    """Check a spec and its items, and show a prompt."""
+    from .. import api
+    from . import summary
+
+    plans = api.validate(spec, store, **options)
+    if as_json:
+        terminal.show_json(plans)
+        return
+    for plan in plans:
+        summary.show_plan(plan)
+
+
+@click.command()
 @click.option("--markdown", is_flag=True, help="Print the reference for readers instead.")
 @json_option
 def schema(markdown: bool, as_json: bool) -> None:
     """Print the spec's JSON Schema, for editors."""
     from ...schemas.loading import spec_reference
-    from .. import terminal
 
     if markdown and not as_json:
         click.echo(spec_reference.markdown(), nl=False)
@@ -78,4 +99,4 @@ def completion(shell: str) -> None:
     shell_complete(click.get_current_context().find_root().command, {}, "jsvc", "_JSVC_COMPLETE", f"{shell}_source")
 
 
-COMMANDS = [init, schema, completion]
+COMMANDS = [init, validate, schema, completion]

@@ -1,4 +1,4 @@
-"""How jobs and their results read in a terminal."""
+"""Printing jobs, plans and results in a terminal."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -8,18 +8,23 @@ from typing import Any
 from ...analysis.wording import Estimates, cell_table, describe_registration, describe_tests, tests_in
 from ...schemas.fields.layers import describe_layers
 from ...schemas.runtime.records import JobRecord, ModelRecord
-from ..terminal import show, show_table
+from ..terminal import show, show_json, show_table
 
 
 def record_json(record: JobRecord) -> dict[str, Any]:
+    """Return the record as --json prints it, which is without each model's `decisions`."""
     return record.model_dump(mode="json", exclude={"models": {"__all__": {"decisions"}}})
 
 
 def _models(record: JobRecord) -> str:
-    return ", ".join(part.model for part in record.models)
+    return ", ".join(model_record.model for model_record in record.models)
 
 
-def show_record(record: JobRecord) -> None:
+def show_record(record: JobRecord, as_json: bool = False) -> None:
+    """Print a job's state, results and warnings."""
+    if as_json:
+        show_json(record_json(record))
+        return
     noun = "passages" if record.kind == "fit" else "trials"
     show(f"{record.job}: {record.state}, {record.trials_done}/{record.trials} {noun} on {_models(record)}", "bold")
     if record.tokens_per_second:
@@ -28,8 +33,8 @@ def show_record(record: JobRecord) -> None:
         show(f"Error: {record.error}", "red")
     if record.state in ("interrupted", "failed"):
         show("Submit its spec again to resume.")
-    for part in record.models:
-        _show_part(record, part)
+    for model_record in record.models:
+        _show_model(record, model_record)
     _show_results(record)
     _show_warnings([*record.result_warnings, *record.warnings])
 
@@ -58,17 +63,17 @@ def _show_drops(whose: str, items: int, drops: Mapping[str, int]) -> None:
         show(f"{whose}{items - sum(drops.values())} of {items} items are left. Dropped by: {counts}.")
 
 
-def _show_part(record: JobRecord, part: ModelRecord) -> None:
-    whose = f"{part.model}: " if len(record.models) > 1 else ""
-    if part.lens:
-        layers = describe_layers(part.provenance["layers"]["lens"])
-        show(f"{whose}The lens of layers {layers} is in {part.lens}. Use it with `lens: job:{record.job}`.")
-    _show_drops(whose, part.items, part.drops)
-    for finding in part.findings:
+def _show_model(record: JobRecord, model_record: ModelRecord) -> None:
+    whose = f"{model_record.model}: " if len(record.models) > 1 else ""
+    if model_record.lens:
+        layers = describe_layers(model_record.provenance["layers"]["lens"])
+        show(f"{whose}The lens of layers {layers} is in {model_record.lens}. Use it with `lens: job:{record.job}`.")
+    _show_drops(whose, model_record.items, model_record.drops)
+    for finding in model_record.findings:
         show(whose + finding)
-    if on_vllm := [cell for cell, engine in part.engines.items() if engine == "vllm"]:
+    if on_vllm := [cell for cell, engine in model_record.engines.items() if engine == "vllm"]:
         show(f"{whose}On vLLM: {', '.join(on_vllm)}.")
-    if check := part.agreement:
+    if check := model_record.agreement:
         show(
             f"{whose}The hooked engine agrees with vLLM on {check.same_tokens:,} of {check.tokens:,} tokens, "
             f"and on {check.same_texts} of {check.texts} whole texts."
@@ -89,26 +94,19 @@ _WORTH_A_LOOK = {
 
 
 def example_query(program: str, record: JobRecord, store: str | None) -> str:
+    """Return a `jsvc query` command line that shows the job's first rows."""
     columns = f"item, format, condition, {_WORTH_A_LOOK[record.kind]}"
     sql = f"select {columns} where job = '{record.job}' order by all limit 12"
     return shlex.join([program, "query", *(["--store", store] if store else [])]) + f' "{sql}"'
 
 
 def show_records(records: Sequence[JobRecord]) -> None:
-    show_table(
-        ["job", "kind", "model", "state", "trials", "updated"],
-        [
-            [
-                each.job,
-                each.kind,
-                _models(each),
-                each.state,
-                f"{each.trials_done}/{each.trials}",
-                f"{each.updated.astimezone():%F %R}",
-            ]
-            for each in records
-        ],
-    )
+    """Print a table with a line for each job."""
+    rows = []
+    for record in records:
+        trials, updated = f"{record.trials_done}/{record.trials}", f"{record.updated.astimezone():%F %R}"
+        rows.append([record.job, record.kind, _models(record), record.state, trials, updated])
+    show_table(["job", "kind", "model", "state", "trials", "updated"], rows)
 
 
 def _show_waiting(job: str) -> None:
@@ -116,6 +114,7 @@ def _show_waiting(job: str) -> None:
 
 
 def show_plan(plan: Mapping[str, Any]) -> None:
+    """Print what `validate` found of one job: its counts, its layers and a prompt in each format."""
     if plan.get("waits"):
         _show_waiting(plan["job"])
         return
@@ -132,6 +131,7 @@ def show_plan(plan: Mapping[str, Any]) -> None:
 
 
 def show_pilot(jobs: Sequence[Mapping[str, Any]]) -> None:
+    """Print each job's estimated time."""
     for job in jobs:
         if job.get("waits"):
             show(f"{job['job']}: no estimate, as its items come from a job that has yet to run.")
@@ -142,6 +142,7 @@ def show_pilot(jobs: Sequence[Mapping[str, Any]]) -> None:
 
 
 def show_dry_run(jobs: Sequence[Mapping[str, Any]]) -> None:
+    """Print the trials, placement and memory of each job's stages."""
     for job in jobs:
         if job.get("waits"):
             _show_waiting(job["job"])

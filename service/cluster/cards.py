@@ -14,8 +14,10 @@ _SECONDS = 60
 
 @dataclass(frozen=True)
 class Card:
+    """One GPU, as nvidia-smi describes it."""
+
     index: int
-    """nvidia-smi's, which follows the PCI bus."""
+    """The card's number in nvidia-smi, which follows the PCI bus."""
     uuid: str
     name: str
     mebibytes: int
@@ -25,7 +27,7 @@ class Card:
 
 
 def read_cards() -> list[Card]:
-    """Those that CUDA_VISIBLE_DEVICES leaves, in its order. None without a driver that works."""
+    """Return the cards that CUDA_VISIBLE_DEVICES leaves, in its order. Without a driver that works there are none."""
     listing = _nvidia_smi("--query-gpu=index,uuid,memory.total,driver_version,name", "--format=csv,noheader,nounits")
     links = _links(_nvidia_smi("topo", "-m")) if listing else {}
     rows = re.findall(r"^(\d+), (\S+), (\d+), (\S+), (.+)$", listing, re.MULTILINE)
@@ -50,7 +52,10 @@ def _nvidia_smi(*arguments: str) -> str:
 
 
 def _links(matrix: str) -> dict[int, frozenset[int]]:
-    """A card's row has a cell for each card, and then others. `NV4` is a link of four lanes."""
+    """Return the cards that NVLink joins each card to, from the matrix of `nvidia-smi topo -m`.
+
+    A card's row has a cell for each card, and then others. `NV4` is a link of four lanes.
+    """
     rows = [line.split() for line in matrix.splitlines() if re.match(r"GPU\d+\s", line)]
     cards = [int(row[0].removeprefix("GPU")) for row in rows]
     return {
@@ -60,7 +65,7 @@ def _links(matrix: str) -> dict[int, frozenset[int]]:
 
 
 def by_bridge(cards: Sequence[Card]) -> list[list[Card]]:
-    """Each set of cards that NVLink joins, and last the cards that it joins to none of these."""
+    """Return each set of cards that NVLink joins, and last, as one set, the cards that it joins to none of these."""
     groups: list[list[Card]] = []
     for card in cards:
         joined = [group for group in groups if any(other.index in card.bridged for other in group)]
@@ -71,5 +76,8 @@ def by_bridge(cards: Sequence[Card]) -> list[list[Card]]:
 
 
 def visible(cards: Sequence[Card]) -> dict[str, str]:
-    """The variables that show a process these cards, in this order. Left alone, CUDA numbers the fastest first."""
+    """Return the variables that show a process these cards, in this order.
+
+    Left alone, CUDA numbers the fastest first.
+    """
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(str(card.index) for card in cards)}

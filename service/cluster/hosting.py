@@ -11,30 +11,37 @@ import psutil
 
 
 def _folder() -> Path:
-    """By host, since a lab's hosts often share their home folders."""
+    """Return the folder of this host's notes. A lab's hosts often share their home folders."""
     return Path(os.environ.get("JSVC_HOME") or "~/.jsvc").expanduser() / platform.node()
 
 
 @dataclass(frozen=True)
 class Hosted:
+    """The note of one process that `jsvc up` started on this machine: a head, or nodes that joined one."""
+
     address: str
     head: bool
     folder: str
-    """Ray's own, with its logs."""
+    """Ray's temporary folder, which has its logs."""
     pid: int
 
     def process(self) -> psutil.Process | None:
-        """None if it has ended. Its id may since have gone to another, which would not have the folder's name."""
+        """Return the process, or None if it has ended.
+
+        Its id may since have gone to another process, whose command line would not name the folder.
+        """
         with suppress(psutil.Error):
             if self.folder in (process := psutil.Process(self.pid)).cmdline():
                 return process
         return None
 
     def save(self) -> None:
+        """Write the note, where `hosted` finds it."""
         _folder().mkdir(parents=True, exist_ok=True)
         self._path().write_text(json.dumps(asdict(self)))
 
     def forget(self) -> None:
+        """Delete the note."""
         self._path().unlink(missing_ok=True)
 
     def _path(self) -> Path:
@@ -42,10 +49,11 @@ class Hosted:
 
 
 def hosted() -> list[Hosted]:
+    """Return this machine's notes, whether or not their processes still run."""
     texts = [path.read_text() for path in sorted(_folder().glob("*.json"))]
     return [Hosted(**json.loads(text)) for text in texts if text]  # A full disk leaves an empty one.
 
 
 def own_address() -> str | None:
-    """Of the cluster whose head runs on this machine."""
-    return next((each.address for each in hosted() if each.head and each.process()), None)
+    """Return the address of the cluster whose head runs on this machine, if there is one."""
+    return next((started.address for started in hosted() if started.head and started.process()), None)

@@ -33,6 +33,7 @@ _QUIET = SETTINGS | {"RAY_AUTH_TOKEN": _TOKEN}
 
 @contextmanager
 def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables for the length of the block."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
@@ -44,13 +45,16 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def quiet_home(folder: str) -> dict[str, str]:
-    """Make the folder a `HOME` for Ray's processes. Returns their variables, which keep the user's caches in reach."""
+    """Make the folder a `HOME` for Ray's processes, and return their variables, which keep the user's caches."""
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
     return {"HOME": folder, "HF_HOME": constants.HF_HOME, "PYTHONUSERBASE": site.getuserbase()} | _kernel_caches()
 
 
 def _kernel_caches() -> dict[str, str]:
-    """Where compiled kernels go under the user's own `HOME`. Under Ray's, each cluster would compile them again."""
+    """Return the variables that keep compiled kernels under the user's own `HOME`.
+
+    Under Ray's, each cluster would compile them again.
+    """
     home = Path(os.path.expanduser("~"))  # noqa: PTH111
     usual = {
         "XDG_CACHE_HOME": home / ".cache",  # vLLM's, with what torch compiles for it.
@@ -63,14 +67,20 @@ def _kernel_caches() -> dict[str, str]:
 
 
 def _bridged_order() -> dict[str, str]:
-    """Ray hands out a node's cards in order, so a pair gets one bridge if the cards of each stand together."""
+    """Return the variables that put the cards of each NVLink bridge next to each other.
+
+    Ray hands out a node's cards in order, so a pair then gets one bridge.
+    """
     groups = by_bridge(read_cards())
     return visible([card for group in groups for card in group]) if len(groups) > 1 else {}
 
 
 @contextmanager
 def private_cluster() -> Iterator[None]:
-    """Nothing else may import Ray first, unless it is the caller's own program."""
+    """Run the block on a private Ray, or on the Ray that this process has joined already.
+
+    Nothing else may import Ray first, unless it is the caller's own program.
+    """
     with ExitStack() as stack:
         with _environment(_QUIET):
             import ray
@@ -79,9 +89,8 @@ def private_cluster() -> Iterator[None]:
             # Ray reads this switch at import, and the caller's program may have imported it long ago.
             ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
             # Not under TMPDIR, which may be too long a path for Ray's sockets.
-            home = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="jsvc", dir="/tmp", ignore_cleanup_errors=True)
-            )
+            scratch = tempfile.TemporaryDirectory(prefix="jsvc", dir="/tmp", ignore_cleanup_errors=True)
+            home = stack.enter_context(scratch)
             stack.callback(ray.shutdown)
             with _environment(quiet_home(home) | _bridged_order() | {"HF_HUB_OFFLINE": "1"}):
                 ray.init(

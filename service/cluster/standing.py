@@ -1,4 +1,4 @@
-"""A standing cluster: `up` starts this machine's part of it, and `down` ends that part and nothing else."""
+"""A standing cluster: `up` and `join` start this machine's Ray nodes, and `down` ends those and nothing else."""
 
 import ipaddress
 import json
@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from .cards import Card, by_bridge, read_cards, visible
 from .hosting import Hosted, hosted, own_address
 from .jobs_api_client import JobsApiClient, find_token, make_token
 from .private import SETTINGS, quiet_home
+from .processes import family_of, kill_and_wait, wait_for_end
 from .timeouts import patience_seconds
 
 LOOPBACK = "127.0.0.1"
@@ -38,7 +40,7 @@ _STANDING = {
 
 
 def up(listen: str | None, port: int, cores: int | None, split: bool) -> tuple[Hosted, list[dict[str, Any]]]:
-    """Start a head. Returns the note of it, and its nodes."""
+    """Start a head, and return the note of its process and the plans of its nodes."""
     if address := own_address():
         raise InputError(f"a cluster is up on this machine already, at {address}. Use it, or end it with `jsvc down`.")
     ip = own_ip(listen) if listen else LOOPBACK
@@ -49,7 +51,7 @@ def up(listen: str | None, port: int, cores: int | None, split: bool) -> tuple[H
 
 
 def join(address: str, listen: str | None, cores: int | None, split: bool) -> tuple[Hosted, list[dict[str, Any]]]:
-    """Add this machine to the cluster whose head is at the address."""
+    """Add this machine to the cluster whose head is at `address`, and return what `up` does."""
     head = JobsApiClient(address)
     if head.ray_version() != version("ray"):
         raise InputError(f"the head has Ray {head.ray_version()}, and this machine {version('ray')}. Install the same.")
@@ -59,34 +61,37 @@ def join(address: str, listen: str | None, cores: int | None, split: bool) -> tu
     ip, port = first["node_ip"], int(first["labels"][PORT_LABEL])
     try:
         with socket.create_connection((ip, port), timeout=10) as connection:
-            own = own_ip(listen) if listen else connection.getsockname()[0]
+            local_ip = own_ip(listen) if listen else connection.getsockname()[0]
     except OSError:
         raise InputError(
             f"can't reach the head's Ray at {ip}:{port}. Start the head with `jsvc up --listen IP`, and let the "
             "cluster's machines reach all of each other's ports."
         ) from None
     cards = read_cards()
-    if cards and "CUDA_VISIBLE_DEVICES" not in os.environ and any(each.process() for each in hosted()):
+    if cards and "CUDA_VISIBLE_DEVICES" not in os.environ and any(started.process() for started in hosted()):
         raise InputError("this machine's cards are in a cluster already. Name free ones with CUDA_VISIBLE_DEVICES.")
-    return _start(head.address, {"ip": own, "gcs": f"{ip}:{port}", "nodes": plan_nodes(cards, cores, split)}, None)
+    return _start(head.address, {"ip": local_ip, "gcs": f"{ip}:{port}", "nodes": plan_nodes(cards, cores, split)}, None)
 
 
 def own_ip(name: str) -> str:
-    own = [each.address for all_ in psutil.net_if_addrs().values() for each in all_ if each.family == socket.AF_INET]
+    """Return the IP address that --listen names, and refuse one that is not this machine's."""
+    entries = chain.from_iterable(psutil.net_if_addrs().values())
+    ips = [entry.address for entry in entries if entry.family == socket.AF_INET]
     with suppress(OSError, UnicodeError):
         if ipaddress.ip_address(ip := socket.gethostbyname(name)).is_loopback:
             if name not in (ip, "localhost"):  # Debian's /etc/hosts gives a machine's own name 127.0.1.1.
                 say(
                     f"{quote(name)} is {ip} on this machine, where no other can reach it. "
-                    f"For a cluster of several, give --listen one of: {', '.join(own)}."
+                    f"For a cluster of several, give --listen one of: {', '.join(ips)}."
                 )
             return LOOPBACK  # For any other address of loopback's, Ray listens on every interface.
-        if ip in own:
+        if ip in ips:
             return ip
-    raise InputError(f"--listen: {quote(name)} is not an address of this machine. Choose from: {', '.join(own)}.")
+    raise InputError(f"--listen: {quote(name)} is not an address of this machine. Choose from: {', '.join(ips)}.")
 
 
 def _free_port(ip: str, port: int) -> int:
+    """Return the port if it is free, or any free port for 0."""
     try:
         with socket.create_server((ip, port)) as server:
             return server.getsockname()[1]
@@ -96,7 +101,10 @@ def _free_port(ip: str, port: int) -> int:
 
 
 def plan_nodes(cards: Sequence[Card], cores: int | None, split: bool) -> list[dict[str, Any]]:
-    """A Ray node for each bridge, because Ray can keep a replica on one node but can't choose its cards there."""
+    """Return the plans of this machine's Ray nodes: one for each NVLink bridge, or without `split` one in all.
+
+    Ray can keep a replica on one node, but can't choose its cards there.
+    """
     groups = by_bridge(cards)
     if not groups:
         return [{"cores": cores, "cards": None, "labels": {}, "environment": {}, "object_memory": None}]
@@ -118,18 +126,19 @@ def plan_nodes(cards: Sequence[Card], cores: int | None, split: bool) -> list[di
 
 
 def environment(ip: str, folder: str, token: str) -> dict[str, str]:
-    """Of Ray's processes, and so of every driver and replica."""
+    """Return the environment of Ray's processes, and so of every driver and replica."""
     inherited = {name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "JSVC_ADDRESS")}
-    own = {
+    added = {
         "RAY_AUTH_TOKEN": token,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if ip == LOOPBACK else "1",
         "JSVC_USER_HOME": str(Path.home()),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
     }
-    return inherited | SETTINGS | _STANDING | quiet_home(folder) | own
+    return inherited | SETTINGS | _STANDING | quiet_home(folder) | added
 
 
 def _start(address: str, plan: dict[str, Any], token: str | None) -> tuple[Hosted, list[dict[str, Any]]]:
+    """Start `node_process.py` on the plan, and wait until its nodes are ready."""
     deadline = time.monotonic() + patience_seconds()
     folder = tempfile.mkdtemp(prefix="jsvc", dir="/tmp")  # Not under TMPDIR, which may be too long for Ray's sockets.
     log, ready = Path(folder, "up.log"), Path(folder, "ready")
@@ -158,45 +167,30 @@ def _start(address: str, plan: dict[str, Any], token: str | None) -> tuple[Hoste
 
 
 def down() -> list[Hosted]:
-    """Returns what was still running. The head's jobs are stopped first, so that each records its state."""
+    """End all that `jsvc up` started on this machine, and return the notes of what was still running.
+
+    The head's jobs are stopped first, so that each records its state.
+    """
     ended = []
-    for each in sorted(hosted(), key=lambda each: not each.head):
-        if process := each.process():
-            ended.append(each)
-        family = _family(each)  # Now, since a process whose parent has ended can't be traced.
-        if process and each.head:
+    for started in sorted(hosted(), key=lambda started: not started.head):
+        if process := started.process():
+            ended.append(started)
+        family = family_of(process)  # Now, since a process whose parent has ended can't be traced.
+        if process and started.head:
             with suppress(InputError, RunError, psutil.Error):  # A head that does not answer must still end.
-                head = JobsApiClient(each.address, process.environ()["RAY_AUTH_TOKEN"])
+                head = JobsApiClient(started.address, process.environ()["RAY_AUTH_TOKEN"])
                 head.stop(list(head.running()))
-        _end(each, family)
-        shutil.rmtree(each.folder, ignore_errors=True)
+        _end(started, family)
+        shutil.rmtree(started.folder, ignore_errors=True)
     return ended
 
 
-def _family(started: Hosted) -> list[psutil.Process]:
-    with suppress(psutil.NoSuchProcess):
-        if process := started.process():
-            return [process, *process.children(recursive=True)]
-    return []
-
-
 def _end(started: Hosted, earlier: Sequence[psutil.Process] = ()) -> None:
-    family = _family(started)
+    """Ask the process to end, and then kill what is left of it, with the `earlier` members of its family."""
+    family = family_of(started.process())
     for process in family[:1]:
         with suppress(psutil.NoSuchProcess):
             process.terminate()
-    _wait(family[:1], 20)
-    for process in (*family, *earlier):
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    _wait([*family, *earlier], 10)
+    wait_for_end(family[:1], 20)
+    kill_and_wait([*family, *earlier], 10)
     started.forget()
-
-
-def _wait(processes: Sequence[psutil.Process], seconds: float) -> None:
-    """Not psutil's own, which waits for a zombie too, and a container may have nobody to reap one."""
-    deadline = time.monotonic() + seconds
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.05)

@@ -10,6 +10,7 @@ _DOWNLOAD, _READ = 5e6, 1e8
 
 
 def patience_seconds() -> int:
+    """Return JSVC_PATIENCE, the seconds from which the time limits are worked out."""
     given = os.environ.get("JSVC_PATIENCE", "120")
     if not given.isdecimal() or not int(given):
         raise InputError(f"JSVC_PATIENCE is {quote(given)}. Give whole seconds, such as 120.")
@@ -17,6 +18,8 @@ def patience_seconds() -> int:
 
 
 class Timeouts:
+    """The time limit of each call to a replica, from the model's size and from how long its steps have taken."""
+
     def __init__(self, placement: Placement) -> None:
         base, size = patience_seconds(), placement.devices * placement.device_bytes
         self.for_a_node = 10 * base
@@ -26,10 +29,14 @@ class Timeouts:
         self._linked = placement.devices > 1
 
     def note(self, seconds: float) -> None:
-        """A healthy call took this long."""
+        """Note that a healthy call took this long, so that a step may take ten times as long."""
         self._step = max(self._step, 10 * seconds)
 
     def overdue(self, call: str | None, seconds: float) -> TimeoutError | None:
+        """Return the error for a call that has gone unanswered for `seconds`, or None if it still has time.
+
+        A step that is overdue doubles the limit for later ones.
+        """
         if seconds <= (limit := self._limits.get(str(call), self._step)):
             return None
         if call not in self._limits:

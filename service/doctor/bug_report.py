@@ -8,29 +8,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-Row = tuple[str, str, str]
-"""A check, its verdict, and the details."""
+from .finding import Finding
 
-_BAD = ("fault", "failed", "fell back")
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY|CREDENTIAL", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # TOKENIZERS_PARALLELISM=false is none.
 
 
-def passed(rows: Sequence[Row]) -> bool:
-    return not any(verdict in _BAD for _, verdict, _ in rows)
-
-
-def format_block(rows: Sequence[Row]) -> str:
-    """One line for each check, in a Markdown fence so that it stays aligned when pasted."""
-    width, bad = max(len(check) for check, _, _ in rows), [check for check, verdict, _ in rows if verdict in _BAD]
-    lines = [f"{check:{width}}  {verdict:9}  {' '.join(detail.split())}" for check, verdict, detail in rows]
-    result = f"Not passed: {'; '.join(dict.fromkeys(bad))}." if bad else "All that was tried passed."
+def format_block(findings: Sequence[Finding]) -> str:
+    """Return a line for each finding, in a Markdown fence so that they stay aligned when pasted."""
+    width = max(len(finding.check) for finding in findings)
+    lines = [f"{check:{width}}  {verdict:9}  {' '.join(detail.split())}" for check, verdict, detail in findings]
+    bad = dict.fromkeys(finding.check for finding in findings if finding.is_bad)
+    result = f"Not passed: {'; '.join(bad)}." if bad else "All that was tried passed."
     return "\n".join(["```text", "jsvc doctor --run", *lines, result, "```"])
 
 
-def anonymous(rows: Sequence[Row]) -> list[Row]:
-    """Take secrets, folders, addresses and names out of the rows that may quote an error."""
-    return [(check, verdict, _scrub(detail) if verdict in _BAD else detail) for check, verdict, detail in rows]
+def anonymous(findings: Sequence[Finding]) -> list[Finding]:
+    """Take secrets, folders, addresses and names out of the findings that may quote an error."""
+    return [finding._replace(detail=_scrub(finding.detail)) if finding.is_bad else finding for finding in findings]
 
 
 def _scrub(text: str) -> str:
@@ -51,6 +46,6 @@ def _scrub(text: str) -> str:
 
 
 def _package_folders(folders: re.Match[str]) -> str:
-    """Of a file's folders, keep those within an installed package."""
+    """Keep only those of a file's folders that lie within an installed package."""
     _, installed, within = folders[0].rpartition("-packages/")
     return within if installed else ".../"

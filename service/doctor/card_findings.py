@@ -11,23 +11,19 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ...schemas.runtime.hardware import peer_copies_are_off
 from ..cluster.cards import Card, by_bridge, read_cards, visible
 from ..cluster.timeouts import patience_seconds
+from .finding import Finding
 
 # By CUDA's major version, from NVIDIA's table of minor version compatibility.
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
 
 
-class Finding(NamedTuple):
-    check: str
-    verdict: Literal["ok", "note", "fault"]
-    detail: str
-
-
 def examine_cards() -> Iterator[Finding]:
+    """Yield the findings on this machine's cards, their driver and their links."""
     if not (cards := read_cards()):
         yield Finding("cards", "note", "nvidia-smi shows none, so this machine runs models on its CPU.")
         return
@@ -58,7 +54,7 @@ def examine_cards() -> Iterator[Finding]:
 
 
 def judge_arithmetic(cards: Sequence[Card], errors: Sequence[str]) -> Finding:
-    """`errors` has each card's error, which is empty if it computed rightly."""
+    """Judge the cards by the error of each, which is empty if it computed rightly."""
     if not any(errors):
         return Finding("cards", "ok", "each allocates memory, and multiplies rightly in float32 and bfloat16")
     failed: dict[str, list[str]] = {}
@@ -70,7 +66,7 @@ def judge_arithmetic(cards: Sequence[Card], errors: Sequence[str]) -> Finding:
 
 
 def linked_cuda(package: Path) -> int | None:
-    """The major version of CUDA that a package's compiled modules load. vLLM's wheel need not share torch's."""
+    """Return the major version of CUDA that a package's compiled modules load. vLLM's need not be torch's."""
     for library in sorted(path for path in package.glob("*.so") if path.stat().st_size):
         with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             if majors := re.findall(rb"libcudart\.so\.(\d+)", content):
@@ -79,7 +75,10 @@ def linked_cuda(package: Path) -> int | None:
 
 
 def judge_driver(driver: str, builds: dict[str, int], torch_computes: bool) -> Iterator[Finding]:
-    """`builds` has the major version of CUDA that torch is built for, and vLLM if it is installed."""
+    """Judge whether the driver is new enough for each package.
+
+    `builds` has the major version of CUDA that torch is built for, and vLLM if it is installed.
+    """
     for package, cuda in builds.items():
         built, oldest = f"{package} is built for CUDA {cuda}", _OLDEST_DRIVER.get(cuda)
         # NVIDIA's compatibility package lets an old driver run a newer CUDA, so what has run outranks the number.
@@ -120,7 +119,7 @@ def judge_links(direct: str, between_ranks: str, p2p_disabled: bool) -> Iterator
 
 
 def _first_sentence(error: str) -> str:
-    """Without the advice that follows, which is for a replica that has tried only one way."""
+    """Return the error without its advice, which is for a replica that has tried only one way."""
     return error.partition(". ")[0].rstrip(".")
 
 
@@ -130,10 +129,9 @@ def _run_checks(checks: Sequence[tuple[str, Sequence[Card]]]) -> list[str]:
 
     def run(call: str, cards: Sequence[Card]) -> str:
         command = [sys.executable, "-P", "-c", f"from jsvc.workers.devices import card_check; card_check.{call}"]
+        variables = os.environ | visible(cards)
         try:  # A call into CUDA that hangs can only be ended from outside.
-            done = subprocess.run(
-                command, capture_output=True, errors="replace", timeout=seconds, env=os.environ | visible(cards)
-            )
+            done = subprocess.run(command, capture_output=True, errors="replace", timeout=seconds, env=variables)
         except subprocess.TimeoutExpired:
             return f"no answer in {seconds} s"
         if not done.returncode:

@@ -3,7 +3,7 @@
 import os
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,8 +17,8 @@ from ...storage.store import Store
 from ..cluster.hosting import hosted
 from ..cluster.jobs_api_client import JobsApiClient
 from ..operations.watching import chosen_address, list_jobs
-from .card_findings import Finding as Finding
 from .card_findings import examine_cards
+from .finding import Finding
 
 _LOW_DISK = 1e9
 # Those that change which kernels run, or how cards talk.
@@ -26,28 +26,23 @@ _SETTINGS = ("NCCL_P2P_DISABLE", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "M
 
 
 def examine(store: str | None, address: str | None) -> list[Finding]:
-    return _collect(
-        versions=_versions,
-        cards=examine_cards,
-        cluster=lambda: _cluster(address),
-        store=lambda: _store(store, address),
-    )
+    """Return the findings on the versions, the cards, the cluster and the store."""
+    here = _collect(versions=_versions(), cards=examine_cards())
+    return [*here, *_collect(cluster=_cluster(address), store=_store(store, address))]
 
 
 def examine_machine() -> list[Finding]:
-    """The findings for a bug report. The cluster and the store are left out, as they name hosts and folders."""
-    return _collect(versions=_versions, machine=_machine, cards=examine_cards)
+    """Return the findings for a bug report, without the cluster and the store, which name hosts and folders."""
+    return list(_collect(versions=_versions(), machine=_machine(), cards=examine_cards()))
 
 
-def _collect(**checks: Callable[[], Iterator[Finding]]) -> list[Finding]:
-    findings: list[Finding] = []
+def _collect(**checks: Iterator[Finding]) -> Iterator[Finding]:
+    """Yield the findings of each check in turn, and a fault under its name if it raises."""
     for name, check in checks.items():
         try:
-            for finding in check():
-                findings.append(finding)
+            yield from check
         except (InputError, RunError) as error:
-            findings.append(Finding(name, "fault", str(error)))
-    return findings
+            yield Finding(name, "fault", str(error))
 
 
 def _versions() -> Iterator[Finding]:
@@ -70,10 +65,10 @@ def _machine() -> Iterator[Finding]:
 
 
 def _cluster(address: str | None) -> Iterator[Finding]:
-    for each in hosted():
-        if not each.process():
-            yield Finding("cluster", "fault", f"Ray has ended here. See {each.folder}/up.log, then `jsvc down`.")
-    if not (address := chosen_address(address) or next((each.address for each in hosted() if each.process()), "")):
+    for noted in hosted():
+        if not noted.process():
+            yield Finding("cluster", "fault", f"Ray has ended here. See {noted.folder}/up.log, then `jsvc down`.")
+    if not (address := chosen_address(address) or next((noted.address for noted in hosted() if noted.process()), "")):
         yield Finding("cluster", "note", "none is up or named, so `jsvc submit` starts its own.")
         return
     head = JobsApiClient(address)

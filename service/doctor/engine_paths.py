@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal
 
 from ...schemas.errors import RunError, first_line
 from ...schemas.runtime.hardware import Node, Placement
@@ -14,18 +14,18 @@ from ...schemas.runtime.trials import EngineName, GenerateSetup, Unit, VllmSetup
 from ...workers.devices.sizing import cores_each
 from ..cluster.private import private_cluster
 from ..cluster.timeouts import patience_seconds
-from .plain_reference import Reference
+from .finding import Finding
+from .plain_reference import PlainReference
 from .tiny_model import LONGEST_TRIAL, TinyModel, make_tiny_model, tiny_trials
 
-if TYPE_CHECKING:
-    from .replica_run import ReplicaRun
-
 # A path's time limit, in multiples of JSVC_PATIENCE. vLLM compiles the model as it starts.
-_PATIENCE = {"hooked": 2, "vllm": 5}
+_TIME_LIMITS = {"hooked": 2, "vllm": 5}
 
 
 @dataclass(frozen=True)
 class EnginePath:
+    """One way to run a model: an engine, a kind of parallelism, and CUDA graphs or none."""
+
     name: str
     engine: EngineName = "hooked"
     parallel: Literal["single", "tensor", "pipeline"] = "single"
@@ -33,6 +33,7 @@ class EnginePath:
 
     @property
     def devices(self) -> int:
+        """How many cards, or CPU ranks, the path takes."""
         return 1 if self.parallel == "single" else 2
 
 
@@ -47,15 +48,9 @@ PATHS = (
 )
 
 
-class PathResult(NamedTuple):
-    check: str
-    verdict: Literal["ok", "fell back", "failed", "not tried"]
-    detail: str
-
-
-def try_paths(say: Callable[[str], None]) -> list[PathResult]:
+def try_paths(say: Callable[[str], None]) -> list[Finding]:
     """Try each path in turn, on a private Ray. `say` is told of each as it begins."""
-    patience = patience_seconds()
+    seconds = patience_seconds()
     with ExitStack() as stack:
         try:
             stack.enter_context(private_cluster())
@@ -66,15 +61,15 @@ def try_paths(say: Callable[[str], None]) -> list[PathResult]:
             tiny = make_tiny_model(Path(folder), "bfloat16" if node.cards else "float32")
         except Exception as error:  # Whatever stops it here belongs in the bug report too.
             reason = f"Ray or the tiny model could not be set up: {type(error).__name__}: {first_line(error)}"
-            return [PathResult(path.name, "failed", reason) for path in PATHS]
-        results = []
+            return [Finding(path.name, "failed", reason) for path in PATHS]
+        findings = []
         for path in PATHS:
             if reason := why_not_tried(path, node.cards):
-                results.append(PathResult(path.name, "not tried", reason))
+                findings.append(Finding(path.name, "not tried", reason))
             else:
                 say(f"Trying: {path.name}")
-                results.append(try_path(path, tiny, node, _PATIENCE[path.engine] * patience))
-        return results
+                findings.append(try_path(path, tiny, node, _TIME_LIMITS[path.engine] * seconds))
+        return findings
 
 
 def why_not_tried(path: EnginePath, cards: int) -> str:
@@ -87,9 +82,7 @@ def why_not_tried(path: EnginePath, cards: int) -> str:
     return ""
 
 
-def try_path(
-    path: EnginePath, tiny: TinyModel, node: Node, seconds: float, rank_class: type | None = None
-) -> PathResult:
+def try_path(path: EnginePath, tiny: TinyModel, node: Node, seconds: float, rank_class: type | None = None) -> Finding:
     """Run the trials on a replica of the path's kind, and compare its outputs with the plain model's."""
     from ...workers.replica import ReplicaConfig
     from .replica_run import EagerRank, InspectedRank, run_unit
@@ -105,29 +98,18 @@ def try_path(
     trials = tiny_trials(edited=hooked)
     try:
         run = run_unit(config, Unit("doctor", trials), seconds)
-        difference = Reference(tiny).compare(trials, run.outputs)
+        difference = PlainReference(tiny).compare(trials, run.outputs)
     except RunError as error:
-        return PathResult(path.name, "failed", str(error))
+        return Finding(path.name, "failed", str(error))
     except Exception as error:  # Such as a Ray that has ended. The other paths' results must still be printed.
-        return PathResult(path.name, "failed", f"{type(error).__name__}: {first_line(error)}")
+        return Finding(path.name, "failed", f"{type(error).__name__}: {first_line(error)}")
 
-    replays, kernels = min(state.replays for state in run.states), run.states[0].report.kernels
+    kernels = run.states[0].report.kernels
     facts = [
         f"largest difference {difference:.2g} in {tiny.source.dtype}, {'clean and edited' if hooked else 'clean'}",
         run.hardware,
-        f"{replays} graph replays" if replays else "",
+        f"{run.replays} graph replays" if run.replays else "",
         f"kernels ({kernels})" if kernels else "",
     ]
-    fallback = _fallback(path, run, replays)
-    return PathResult(path.name, "fell back" if fallback else "ok", "; ".join(filter(None, [fallback, *facts])))
-
-
-def _fallback(path: EnginePath, run: "ReplicaRun", replays: int) -> str:
-    """Say why the outputs, though right, are not those of the path that was asked for."""
-    if warning := next(filter(None, (state.report.warning for state in run.states)), None):
-        return warning.rstrip(".")
-    if others := {output.engine for output in run.outputs} - {path.engine}:
-        return f"the {others.pop()} engine wrote the tokens"
-    if path.graphs != bool(replays):
-        return "no step was replayed from a graph" if path.graphs else "graphs could not be turned off"
-    return ""
+    fallback = run.fallback(path.engine, path.graphs)
+    return Finding(path.name, "fell back" if fallback else "ok", "; ".join(filter(None, [fallback, *facts])))

@@ -23,12 +23,14 @@ from ...schemas.runtime.trials import Generation, Trial
 from .tiny_model import TinyModel
 
 TOLERANCE = {"float32": 1e-3, "bfloat16": 0.2}
-"""Of a log-probability. On a CPU, rounding moves one by 5e-6 or 0.04, and a wrong lens by about 2."""
+"""How far a log-probability may be off. On a CPU, rounding moves one by 5e-6 or 0.04, and a wrong lens by about 2."""
 _SHARE_TOLERANCE = 0.1
 
 
 @dataclass
 class _PlainRun:
+    """What one forward pass of the plain model gave."""
+
     logits: Tensor = field(init=False)
     margins: Tensor
     """At each position, how near a choice of tokens to ablate came to a tie, in logits."""
@@ -37,7 +39,12 @@ class _PlainRun:
     shares: list[Tensor] = field(default_factory=list)
 
 
-class Reference:
+class PlainReference:
+    """The tiny model in plain transformers, with edits of its own that share no mathematics with the engine's.
+
+    Only the random directions of a control come from the same code.
+    """
+
     def __init__(self, tiny: TinyModel) -> None:
         folder = tiny.source.folder
         self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
@@ -61,7 +68,7 @@ class Reference:
         return largest
 
     def _difference(self, trial: Trial, output: Generation) -> float:
-        """The most by which a written token falls short of the likeliest, or a candidate's score is off.
+        """Return the most by which a written token falls short of the likeliest, or a candidate's score is off.
 
         Positions are left out where rounding could have changed which tokens were ablated.
         """
@@ -100,7 +107,7 @@ class Reference:
     def _apply(
         self, edit: Edit, layer: int, earlier: _PlainRun, run: _PlainRun, _block: Any, _inputs: Any, output: Tensor
     ) -> Tensor:
-        """A forward hook that edits every position. `earlier` is the run that a control matches, else the clean run."""
+        """Edit every position, as a forward hook. `earlier` is the run that a control matches, else the clean run."""
         hidden = output[0]
         if isinstance(edit, MatchedRandom):
             positions = torch.arange(len(hidden))

@@ -7,7 +7,6 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from ...schemas.runtime.trials import Generation, ReplicaReport, Setup, Unit
 from ...workers.hooked.hooked_engine import HookedEngine
 from ...workers.rank_actor import RankActor
 from ...workers.replica import Call, Replica, ReplicaConfig
+from ..cluster.processes import family_of, kill_and_wait
 
 _DOING = {
     None: "waiting for Ray to make room",
@@ -38,7 +38,7 @@ class EngineState:
 
     report: ReplicaReport
     replays: int = 0
-    """Of CUDA graphs, since the check at load."""
+    """How many times a CUDA graph has been replayed since the check at load."""
 
 
 class InspectedRank(RankActor):
@@ -57,15 +57,14 @@ class InspectedRank(RankActor):
 
     def work(self) -> Any:
         report = super().work()
-        replays = max(self._replays() - self._replays_at_load, 0)
-        return EngineState(report, replays)
+        return EngineState(report, max(self._replays() - self._replays_at_load, 0))
 
     def _replays(self) -> int:
         return self._engine.graphs.replays if isinstance(self._engine, HookedEngine) and self._engine.graphs else 0
 
 
 class EagerRank(InspectedRank):
-    """It captures no graph, so that a capture which crashes is not taken for a fault of eager steps."""
+    """A rank that captures no graph, so that a capture which crashes is not taken for a fault of eager steps."""
 
     def __init__(self, setup: Setup, site: Site) -> None:
         super().__init__(setup, replace(site, graphs=False))
@@ -73,14 +72,31 @@ class EagerRank(InspectedRank):
 
 @dataclass(frozen=True)
 class ReplicaRun:
+    """What a replica gave for one unit, and what it ran on."""
+
     hardware: str
     outputs: list[Generation]
     states: list[EngineState]
-    """Of each rank, at the end."""
+    """Each rank's state at the end."""
+    replays: int
+    """The fewest graph replays of any rank."""
+
+    def fallback(self, engine: str, graphs: bool) -> str:
+        """Say why the outputs, though right, did not come from this engine with or without graphs, if they did not."""
+        if warning := next(filter(None, (state.report.warning for state in self.states)), None):
+            return warning.rstrip(".")
+        if others := {output.engine for output in self.outputs if output.engine != engine}:
+            return f"the {others.pop()} engine wrote the tokens"
+        if graphs != bool(self.replays):
+            return "no step was replayed from a graph" if graphs else "graphs could not be turned off"
+        return ""
 
 
 def run_unit(config: ReplicaConfig, unit: Unit, seconds: float) -> ReplicaRun:
-    """Raise `RunError` if the replica fails, dies or takes longer than `seconds`. Its processes end in every case."""
+    """Start a replica, run the unit on it, and end its processes in every case.
+
+    Raise `RunError` if the replica fails, dies or takes longer than `seconds`.
+    """
     folder, replica = Path(config.setup.model.folder), Replica(config, ())
     try:
         return _drive(replica, config, unit, time.monotonic() + seconds)
@@ -119,28 +135,15 @@ def _drive(replica: Replica, config: ReplicaConfig, unit: Unit, deadline: float)
     ask("close")
     for error in progress.failed.get(unit.name, {}).values():
         raise RunError(f"a trial failed in {error}")
-    return ReplicaRun(hardware, progress.finished[unit.name], states)
+    return ReplicaRun(hardware, progress.finished[unit.name], states, min(state.replays for state in states))
 
 
 def _end(replica: Replica, pids: set[int]) -> None:
-    """Wait until the ranks are gone, and vLLM's workers, which Ray does not know of: the next path needs the cards."""
-    processes = []
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            processes += [process, *process.children(recursive=True)] if process.pid in pids else []
+    """End the ranks, and vLLM's workers, which Ray does not know of, and wait: the next path needs the cards."""
+    ranks = [process for process in psutil.Process().children(recursive=True) if process.pid in pids]
+    processes = [process for rank in ranks for process in family_of(rank)]
     replica.end()
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
-    deadline = time.monotonic() + _SECONDS_TO_END
-    while any(map(_is_running, processes)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-
-
-def _is_running(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+    kill_and_wait(processes, _SECONDS_TO_END)
 
 
 def _last_frame(traceback: str) -> str:
@@ -149,6 +152,9 @@ def _last_frame(traceback: str) -> str:
 
 
 def _first_error(log: str, known: str) -> str:
-    """The log's first error. A crash leaves no other trace, and vLLM's own exception only points to its log."""
+    """Quote the log's first error, unless it is `known` already.
+
+    A crash leaves no other trace, and vLLM's own exception only points to its log.
+    """
     found = re.search(r"(\w+(Error|Exception): |Fatal Python error: |NCCL WARN ).+", log)
     return f". Its log says: {found[0][:300]}" if found and found[0][:300] not in known else ""

@@ -23,6 +23,8 @@ LONGEST_TRIAL = 128
 
 @dataclass(frozen=True)
 class TinyModel:
+    """A saved random model, and a random lens for it."""
+
     source: ModelSource
     matrices: dict[int, Any]
     """The lens, as an array for each layer."""
@@ -62,7 +64,7 @@ def make_tiny_model(folder: Path, dtype: str) -> TinyModel:
 
 
 def tiny_trials(edited: bool) -> tuple[Trial, ...]:
-    """Greedy trials of unequal lengths: clean ones, and with `edited` three edits of each and scores for all tokens.
+    """Return greedy trials of unequal lengths: clean ones, and with `edited` three edits of each, with all scores.
 
     None records a readout, as a step that does is never captured as a graph.
     """

@@ -7,49 +7,35 @@ progress. No user's text can pass for an answer, since progress has its control 
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ...lens.files.sidecars import sidecar_names
 from ...schemas.errors import InputError, RunError
 from ...schemas.loading.spec_files import WrittenSpecs
 from ..cluster.jobs_api_client import ENDED, JobsApiClient
 from ..terminal import say
-from .file_transfer import package, send_file, send_piece, with_files
+from .file_transfer import package, send_piece, send_spec_files
 
 MARK = "\x1e"
+_StorePath = str | Path | None
 
 # `jsvc up` gives Ray a HOME of its own, but a driver needs the user's, for `~` and for AWS's files.
 _COMMAND = 'HOME="${JSVC_USER_HOME:-$HOME}" exec python -P -m jsvc.service.entrypoint'
 
 
-def store_on_head(store: str | Path | None) -> str:
-    """The head has another working folder. Links and `~` are left for it to resolve."""
+def store_on_head(store: _StorePath) -> str:
+    """Return the store's path for the head, which has another working folder. Links and `~` are left to it."""
     given = str(store or os.environ.get("JSVC_STORE") or "results")
     return given if ":/" in given or given.startswith("~") else os.path.abspath(given)  # noqa: PTH100
 
 
-def ask(address: str, call: str, store: str | Path | None, **arguments: Any) -> Iterator[Any]:
-    """The answers to a call that only serves this caller, and so ends with it."""
+def ask(address: str, call: str, store: _StorePath, **arguments: Any) -> Iterator[Any]:
+    """Run a call on the head and yield its answers. It serves only this caller, and so ends when the caller does."""
     head = JobsApiClient(address)
-    yield from _while_wanted(head, _start(head, call, store, arguments))
-
-
-def rehearse(
-    address: str, call: str, store: str | Path | None, written: WrittenSpecs, **options: Any
-) -> list[dict[str, Any]]:
-    """A dry run, or a pilot."""
-    head = JobsApiClient(address)
-    carried, pieces = _carry(head, written)
-    (jobs,) = _while_wanted(head, _start(head, call, store, carried | options, pieces))
-    return jobs
-
-
-def _while_wanted(head: JobsApiClient, submission: str) -> Iterator[Any]:
+    submission = _start(head, call, store, **arguments)
     try:
         yield from _answers(head, submission)
     finally:
@@ -58,22 +44,34 @@ def _while_wanted(head: JobsApiClient, submission: str) -> Iterator[Any]:
             head.forget(submission)
 
 
-def submit(address: str, store: str | Path | None, written: WrittenSpecs) -> Iterator[Any]:
-    """Unlike the other calls, it goes on when its caller has gone."""
-    head, names = JobsApiClient(address), [spec.name for spec in written.specs]
-    metadata = {"jsvc-store": store_on_head(store), "jsvc-jobs": " ".join(names)}
-    submission = _start(head, "submit", store, *_carry(head, written), metadata)
+def rehearse(address: str, call: str, store: _StorePath, written: WrittenSpecs, **options: Any) -> list[dict[str, Any]]:
+    """Run a dry run or a pilot on the head, and return its result for each job."""
+    (jobs,) = ask(address, call, store, written=written, **options)
+    return jobs
+
+
+def submit(address: str, store: _StorePath, written: WrittenSpecs) -> Iterator[Any]:
+    """Run the specs on the head, and yield each job's record as it starts and as it ends.
+
+    Unlike the other calls, it goes on when its caller has gone.
+    """
+    head = JobsApiClient(address)
+    submission = _start(head, "submit", store, written)
     try:
         say(f"Sent to {head.address}, which checks the spec and fetches the weights. It goes on if you leave.")
         yield from _answers(head, submission)
     except _Stopped:
         raise
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"The job goes on at {head.address}. `jsvc stop {names[0]}` ends it.") from None
+        name = written.specs[0].name
+        raise KeyboardInterrupt(f"The job goes on at {head.address}. `jsvc stop {name}` ends it.") from None
 
 
-def stop(address: str, store: str | Path | None, job: str) -> bool:
-    """Ray can also stop a submission that does not hold the job yet. False if none has the job."""
+def stop(address: str, store: _StorePath, job: str) -> bool:
+    """Stop the submissions that have the job, and return whether there were any.
+
+    Unlike a request through the store, this also stops one that does not hold the job yet.
+    """
     head = JobsApiClient(address)
     submissions = [
         submission
@@ -84,41 +82,25 @@ def stop(address: str, store: str | Path | None, job: str) -> bool:
     return bool(submissions)
 
 
-def _carry(head: JobsApiClient, written: WrittenSpecs) -> tuple[dict[str, Any], list[str]]:
-    """A file that is not on this machine is taken to be on the head."""
-    files: list[dict[str, Any] | None] = []
-    send = cache(lambda path: send_file(head, path))
+def _start(head: JobsApiClient, call: str, store: _StorePath, written: WrittenSpecs | None = None, **given: Any) -> str:
+    """Start a call with the arguments `given`, and the specs and their files if any. Return its submission's id.
 
-    def carry(path: Path) -> Path:
-        sidecars = {name: send(path.with_name(name)) for name in sidecar_names(path) if path.with_name(name).is_file()}
-        files.append({"path": str(path), "pieces": send(path), "sidecars": sidecars} if path.is_file() else None)
-        return path
-
-    with_files(written.specs, carry)
-    sent = (pieces for file in files if file for pieces in (file["pieces"], *file["sidecars"].values()))
-    pieces = [piece for of_a_file in sent for piece in of_a_file]
-    return {"jobs": written.jobs, "folder": written.folder, "files": files}, pieces
-
-
-def _start(
-    head: JobsApiClient,
-    call: str,
-    store: str | Path | None,
-    arguments: Mapping[str, Any],
-    pieces: Sequence[str] = (),
-    metadata: Mapping[str, str] | None = None,
-) -> str:
-    """The request travels as a piece too, so that no user's text reaches the head's shell."""
-    request = {"version": version("jsvc"), "call": call, "arguments": {"store": store_on_head(store), **arguments}}
-    own = send_piece(head, json.dumps(request, default=str).encode())
-    return head.submit(call, f"{_COMMAND} {own}", [package(piece) for piece in (own, *pieces)], metadata or {})
+    The request travels as a piece too, so that no user's text reaches the head's shell.
+    """
+    specs, pieces = send_spec_files(head, written) if written else ({}, [])
+    request = {"version": version("jsvc"), "call": call, "arguments": {"store": store_on_head(store), **specs, **given}}
+    sent, metadata = send_piece(head, json.dumps(request, default=str).encode()), {}
+    if written and call == "submit":  # `stop` finds it by these.
+        metadata = {"jsvc-store": store_on_head(store), "jsvc-jobs": " ".join(spec.name for spec in written.specs)}
+    return head.submit(call, f"{_COMMAND} {sent}", [package(piece) for piece in (sent, *pieces)], metadata)
 
 
 class _Stopped(KeyboardInterrupt):
-    """On the head, and not by this user's Ctrl-C."""
+    """The call was stopped on the head, and not by this user's Ctrl-C."""
 
 
 def _answers(head: JobsApiClient, submission: str) -> Iterator[Any]:
+    """Yield the submission's answers and show its progress until it ends. Raise its error, if it has one."""
     began, seen, begun = time.monotonic(), 0, False
     while True:
         job = head.describe(submission)  # Asked first, so that the output of a job that has ended is whole.
@@ -146,6 +128,7 @@ def _answers(head: JobsApiClient, submission: str) -> Iterator[Any]:
 
 
 def _died(head: JobsApiClient, job: Mapping[str, Any], begun: bool) -> RunError:
+    """Return the error for a submission that ended without saying how."""
     if begun:
         return RunError(
             f"the driver died on {head.address} (exit status {job['driver_exit_code']}), perhaps for want of memory. "

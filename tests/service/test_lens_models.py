@@ -18,8 +18,7 @@ from jsvc.jobs.resources.lens_sources import fetch
 from jsvc.lens.files.lens_file import read_lens
 from jsvc.schemas.loading.spec_files import read_written
 from jsvc.service import entrypoint, submit
-from jsvc.service.remote import head_calls
-from jsvc.service.remote.file_transfer import package
+from jsvc.service.remote.file_transfer import package, send_spec_files
 from jsvc.storage.store import Store
 
 MATRICES = tiny.random_lens(layers=range(1, 5))
@@ -119,7 +118,7 @@ def test_a_sidecar_travels_to_a_head_with_its_lens(lab, monkeypatch):
     lens = write(lab.folder / "a.safetensors")
     (lab.folder / "a.sidecar.json").write_text(json.dumps({"model_id": "lab/base"}))
     written, packages = read_written(lab.spec("read", lens=lens, **READOUT)), {}
-    carried, pieces = head_calls._carry(
+    carried, pieces = send_spec_files(
         SimpleNamespace(has_package=packages.get, put_package=packages.setdefault), written
     )
     for piece in pieces:  # As Ray unpacks them.

@@ -118,9 +118,9 @@ def register_before_the_run(path, store):
 def standings(path, store):
     (record,) = submit(path, store)
     assert dict(connect(store).sql("SELECT contrast, registration FROM contrasts").fetchall()) == {
-        each.contrast: each.registration for each in record.contrasts
+        entry.contrast: entry.registration for entry in record.contrasts
     }
-    return record.registration.standing, [each.registration for each in record.contrasts], record.registration.changes
+    return record.registration.standing, [entry.registration for entry in record.contrasts], record.registration.changes
 
 
 def test_a_run_is_exploratory_registered_or_amended(finished, store, tmp_path):
@@ -141,8 +141,12 @@ def test_a_run_is_exploratory_registered_or_amended(finished, store, tmp_path):
         ["contrasts.specific.expect changed from '< 0.9' to '< 1'"],
     )
     assert "changed from '< 0.9' to '< 1'" in jsvc("status", "study", "--store", store).stdout
-    _, own, changes = standings(save(tmp_path, changed(spec, {"items.limit": 11})), store)
-    assert own == ["amended"] and {each.split()[0] for each in changes} == {"items.limit", "items.count", "items.hash"}
+    _, contrasts, changes = standings(save(tmp_path, changed(spec, {"items.limit": 11})), store)
+    assert contrasts == ["amended"] and {entry.split()[0] for entry in changes} == {
+        "items.limit",
+        "items.count",
+        "items.hash",
+    }
 
 
 def test_a_changed_grade_amends_a_registered_job(finished, store, tmp_path):

@@ -42,7 +42,7 @@ def store(monkeypatch, tmp_path):
 
 def test_list_finds_a_models_lenses_and_its_twins_and_says_that_none_was_opened():
     rows = json.loads(command("list", "google/gemma-4-31B-it", "--json").stdout)
-    assert [each["model"] for each in rows[:2]] == ["google/gemma-4-31B-it", "google/gemma-4-31B"]
+    assert [row["model"] for row in rows[:2]] == ["google/gemma-4-31B-it", "google/gemma-4-31B"]
     result = command("list", "llama")
     assert "Llama-3.1-8B_jacobian_lens.pt" in result.stdout and "Qwen" not in result.stdout
     assert "None has been opened" in result.stderr and "No published lens" in command("list", "mistral").stderr
@@ -89,8 +89,8 @@ def test_convert_overwrites_only_a_lens_and_only_on_request_and_leaves_nothing_o
 def test_hub_sources_follow_their_revision(tmp_path, monkeypatch):
     with serving(tmp_path / "home", monkeypatch) as hub:
         old, _ = (
-            hub.push("lab/lenses", {"a/lens.pt": tiny.save_lens(tmp_path / "lens.pt", own).read_bytes()})
-            for own in (MATRICES, {4: MATRICES[1]})
+            hub.push("lab/lenses", {"a/lens.pt": tiny.save_lens(tmp_path / "lens.pt", matrices).read_bytes()})
+            for matrices in (MATRICES, {4: MATRICES[1]})
         )
         assert info("hf://lab/lenses/a/lens.pt")["layers"] == [4]
         assert info(f"hf://lab/lenses/a/lens.pt@{old}")["layers"] == [1, 2, 3]

@@ -71,7 +71,9 @@ def test_every_command_but_completion_has_json():
     from jsvc.service.cli import main
 
     commands = {**main.commands, **main.commands["lens"].commands}
-    lacking = {name for name, each in commands.items() if "as_json" not in [option.name for option in each.params]}
+    lacking = {
+        name for name, command in commands.items() if "as_json" not in [option.name for option in command.params]
+    }
     assert lacking == {"lens", "completion"}
 
 

@@ -74,8 +74,8 @@ def test_only_an_address_of_this_machine_opens_the_cluster_and_the_token_stays_o
     with pytest.raises(InputError, match=r"Choose from: 192\.0\.2\.7"):
         own_ip("0.0.0.0")
     for ip, opened in (("127.0.0.1", "0"), ("192.0.2.7", "1")):
-        own = environment(ip, str(tmp_path), "token")
-        assert (own["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], own["RAY_AUTH_MODE"]) == (opened, "token")
+        variables = environment(ip, str(tmp_path), "token")
+        assert (variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], variables["RAY_AUTH_MODE"]) == (opened, "token")
 
 
 def test_a_name_that_means_loopback_here_is_pointed_out(monkeypatch, capsys):
@@ -105,7 +105,7 @@ def test_up_gives_ray_a_node_for_each_bridge_and_doctor_sees_that_torch_has_no_s
         result = jsvc("doctor", "--json", "--store", tmp_path)
     finally:
         jsvc("down")
-    findings = [(each["check"], each["detail"]) for each in json.loads(result.stdout)]
+    findings = [(row["check"], row["detail"]) for row in json.loads(result.stdout)]
     assert [detail.split(": ")[1] for check, detail in findings if check == "node"] == [
         "1 cores, 2 cards of 48 GiB"
     ] * 2

@@ -44,20 +44,22 @@ def standing(folder, *joins):
         patch.setenv("JSVC_HOME", str(folder / "laptop"))
 
         def on_head(*arguments):
-            own = os.environ | {"JSVC_HOME": str(folder / "head")}
-            return subprocess.run([JSVC, *arguments], env=own, capture_output=True, text=True)
+            variables = os.environ | {"JSVC_HOME": str(folder / "head")}
+            return subprocess.run([JSVC, *arguments], env=variables, capture_output=True, text=True)
 
         try:
             head = on_head("up", "--port=0", "--json", *(["--cores=0"] if joins else []))
             assert head.returncode == 0, head.stderr
             note = json.loads(head.stdout)
-            keepers = [psutil.Process(note["pid"])]
+            node_processes = [psutil.Process(note["pid"])]
             for options in joins:
                 joined = on_head("up", "--join", note["address"], "--json", *options)
                 assert joined.returncode == 0, joined.stderr
-                keepers.append(psutil.Process(json.loads(joined.stdout)["pid"]))
+                node_processes.append(psutil.Process(json.loads(joined.stdout)["pid"]))
             patch.setenv("JSVC_ADDRESS", note["address"])
-            yield SimpleNamespace(address=note["address"], keepers=keepers, on_head=on_head, token=folder / "token")
+            yield SimpleNamespace(
+                address=note["address"], node_processes=node_processes, on_head=on_head, token=folder / "token"
+            )
         finally:
             ended = on_head("down")
         assert ended.returncode == 0 and not Path(note["logs"]).exists()
@@ -77,13 +79,13 @@ def story(cluster, folder, model, store):
     follow = [JSVC, "logs", "study", "-f", "--store", store]
     with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True) as follower:
         wait_for(lambda: status("study", store, address="").trials_done)
-        for rank in ranks_under(cluster.keepers[-1]):
+        for rank in ranks_under(cluster.node_processes[-1]):
             rank.suspend()  # So that the job can't end before it is stopped.
         refused = jsvc("delete", "study", "--store", store, "--address", "")
         assert refused.exit_code == 2 and "jsvc stop study" in refused.stderr
         assert "stopped" in succeeds("stop", "study", "--store", store).stderr
         log = follower.communicate(timeout=120)[0]
-    for rank in ranks_under(cluster.keepers[-1]):
+    for rank in ranks_under(cluster.node_processes[-1]):
         with suppress(psutil.NoSuchProcess):
             rank.resume()
     stopped = status("study", store)
@@ -142,11 +144,11 @@ class TestWithAFolder:
         sockets = []
         for process in started_with(cluster.token):
             with suppress(psutil.NoSuchProcess):
-                sockets += [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+                sockets += [entry.laddr.ip for entry in process.net_connections() if entry.status == "LISTEN"]
         assert sockets and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in sockets)
         assert cluster.token.stat().st_mode & 0o777 == 0o600
         findings = json.loads(succeeds("doctor", "--json", "--store", tmp_path).stdout)
-        assert sorted(each["detail"].split()[1] for each in findings if each["check"] == "node") == ["0", "1"]
+        assert sorted(entry["detail"].split()[1] for entry in findings if entry["check"] == "node") == ["0", "1"]
         second = cluster.on_head("up")
         assert second.returncode == 2 and f"already, at {cluster.address}" in second.stderr
 

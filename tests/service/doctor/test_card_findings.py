@@ -29,7 +29,7 @@ def test_a_card_that_is_listed_but_can_not_compute_is_a_fault_and_the_old_driver
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
-    cards, driver, *_ = [each.detail for each in examine_machine() if each.verdict == "fault"]
+    cards, driver, *_ = [finding.detail for finding in examine_machine() if finding.verdict == "fault"]
     assert cards.startswith("torch can use 0 of 1 cards. On card 99: torch.float32 can't be computed: ")
     assert driver.startswith("torch is built for CUDA 13, which needs driver 580 or newer, not 550.54.15.")
 
@@ -66,7 +66,7 @@ def test_only_the_cards_that_failed_are_named():
     ],
 )
 def test_the_driver_is_held_to_each_packages_own_cuda(driver, builds, torch_computes, verdicts):
-    assert [each.verdict for each in judge_driver(driver, builds, torch_computes)] == verdicts
+    assert [finding.verdict for finding in judge_driver(driver, builds, torch_computes)] == verdicts
 
 
 def test_vllms_cuda_is_read_from_its_compiled_modules(tmp_path):
@@ -80,8 +80,8 @@ def test_the_advice_on_links_is_only_what_can_still_help():
     ranks, direct = judge_links(DAMAGED, DAMAGED, p2p_disabled=False)
     assert (ranks.verdict, direct.verdict) == ("fault", "fault")
     assert "NCCL_P2P_DISABLE=1" in ranks.detail and "NCCL_P2P_DISABLE" not in direct.detail
-    assert [each.verdict for each in judge_links(DAMAGED, "", p2p_disabled=True)] == ["ok", "note"]
-    assert not any("NCCL_P2P_DISABLE" in each.detail for each in judge_links(DAMAGED, DAMAGED, p2p_disabled=True))
+    assert [finding.verdict for finding in judge_links(DAMAGED, "", p2p_disabled=True)] == ["ok", "note"]
+    assert not any("NCCL_P2P_DISABLE" in finding.detail for finding in judge_links(DAMAGED, DAMAGED, p2p_disabled=True))
 
 
 @pytest.mark.slow

@@ -21,9 +21,10 @@ from jsvc.schemas.runtime.hardware import Placement, Site
 from jsvc.schemas.runtime.recordings import Recordings
 from jsvc.schemas.runtime.trials import GenerateSetup
 from jsvc.service.cluster.private import private_cluster
-from jsvc.service.doctor.bug_report import anonymous, format_block, passed
-from jsvc.service.doctor.engine_paths import PATHS, PathResult, try_path, why_not_tried
-from jsvc.service.doctor.plain_reference import TOLERANCE, Reference
+from jsvc.service.doctor.bug_report import anonymous, format_block
+from jsvc.service.doctor.engine_paths import PATHS, try_path, why_not_tried
+from jsvc.service.doctor.finding import Finding
+from jsvc.service.doctor.plain_reference import TOLERANCE, PlainReference
 from jsvc.service.doctor.tiny_model import make_tiny_model, tiny_trials
 from jsvc.workers.engine import start_engine
 
@@ -49,12 +50,12 @@ class TestTheComparison:
         return generate(tiny, TRIALS)
 
     def test_rounding_passes_with_room_to_spare(self, tiny, outputs):
-        assert 0 < Reference(tiny).compare(TRIALS, outputs) < TOLERANCE["bfloat16"] / 3
+        assert 0 < PlainReference(tiny).compare(TRIALS, outputs) < TOLERANCE["bfloat16"] / 3
 
     def test_a_transposed_lens_fails_the_edits_alone(self, tiny, outputs):
         other = replace(tiny, matrices={layer: matrix.T for layer, matrix in tiny.matrices.items()})
         with pytest.raises(RunError, match=r"conditions: ablate, .*ablate_top"):
-            Reference(other).compare(TRIALS, outputs)
+            PlainReference(other).compare(TRIALS, outputs)
 
     def test_wrong_positions_show_in_the_tokens_alone_as_vllm_gives_them(self, tiny, tmp_path):
         path = Path(shutil.copytree(tiny.source.folder, tmp_path / "other"), "config.json")
@@ -63,11 +64,11 @@ class TestTheComparison:
         path.write_text(json.dumps(config))
         other, clean = replace(tiny, source=replace(tiny.source, folder=str(path.parent))), tiny_trials(edited=False)
         with pytest.raises(RunError, match="differs from the plain model"):
-            Reference(tiny).compare(clean, generate(other, clean))
+            PlainReference(tiny).compare(clean, generate(other, clean))
 
     @pytest.mark.parametrize("arm", range(4))
     def test_a_damaged_output_fails_in_each_condition(self, tiny, outputs, arm):
-        reference, output = Reference(tiny), outputs[arm]
+        reference, output = PlainReference(tiny), outputs[arm]
         ids, scores = output.token_ids, output.recordings.scores
         not_numbers = Recordings(scores._replace(logprobs=[math.nan] * len(scores.logprobs)))
         for damage, message in [
@@ -95,7 +96,7 @@ def test_the_paths_that_are_tried_follow_the_cards(cards, tried):
 @pytest.mark.parametrize(("verdict", "status"), [("ok", 0), ("not tried", 0), ("fell back", 1), ("failed", 1)])
 def test_the_exit_status_and_the_last_line_follow_the_paths(verdict, status, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr("jsvc.service.doctor.engine_paths.try_paths", lambda _: [PathResult("graphs", verdict, "why")])
+    monkeypatch.setattr("jsvc.service.doctor.engine_paths.try_paths", lambda _: [Finding("graphs", verdict, "why")])
     result = jsvc("doctor", "--run")
     assert result.exit_code == status and ("Not passed: graphs." in result.stdout) == bool(status)
 
@@ -113,8 +114,8 @@ def test_the_block_keeps_an_errors_place_and_loses_names_and_secrets(monkeypatch
         "ada@gpu7 (10.1.2.3) can't read '/u/a lovelace/.cache/x.so' with hf_abcdefghij\nfrom https://me:pw@proxy/x "
         "(at /data/project/env/lib/python3.11/site-packages/vllm/v1/core.py:12), an adaptor"
     )
-    rows = anonymous([("vLLM", "failed", error)])
-    assert not passed(rows) and format_block(rows).splitlines()[2] == (
+    rows = anonymous([Finding("vLLM", "failed", error)])
+    assert rows[0].is_bad and format_block(rows).splitlines()[2] == (
         "vLLM  failed     <user>@<host> (<address>) can't read '.../x.so' with <secret> from <url> "
         "(at vllm/v1/core.py:12), an adaptor"
     )
