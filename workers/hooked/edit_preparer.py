@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from ...lens.axes import Float
 from ...lens.lens import Lens
 from ...lens.projection import parallel
 from ...schemas.edits.interface.edit import Edit
@@ -17,9 +17,6 @@ from .cache.slot_cache import CacheEntries, LayerRange, SlotCache
 from .forward.forward_pass import ForwardPass, Row
 from .forward.segments import Prefill, Segment
 from .streams import PromptStates
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 
 class EditPreparer:

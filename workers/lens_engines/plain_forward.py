@@ -6,18 +6,16 @@ import inspect
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from ...lens.axes import Float, Int
 from ...schemas.runtime.lens_trials import Question
 from ..model.model_adapter import ModelAdapter, hidden_of
 from .stepwise_engine import finite
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 
 def block_outputs(

@@ -7,18 +7,16 @@ what a model has, not by its name, so a new family often just works; `hooked/loa
 from __future__ import annotations
 
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ...lens.axes import Float, Int
 from ...lens.cpu.products import plain_linear
 from ...lens.lm_head import LMHead
 from ...schemas.errors import InputError, quote
 from ..devices import ranks
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 _LAYER_TYPES = {"full_attention", "sliding_attention", "linear_attention"}
 

@@ -13,17 +13,29 @@ from jsvc.service import InputError, submit, validate
 SPECS = int(os.environ.get("JSVC_SPECS", 90))
 """Set the variable for a longer search."""
 PLACE = {
-    "layers": ["2-3", "2-3", "2-3", 3, [1, 3], "3-4", "0-2", {"window": 2, "within": "2-4"}, {"window": 1, "within": "2-3"}],
+    "layers": [
+        "2-3",
+        "2-3",
+        "2-3",
+        3,
+        [1, 3],
+        "3-4",
+        "0-2",
+        {"window": 2, "within": "2-4"},
+        {"window": 1, "within": "2-3"},
+    ],
     "positions": ["all", "all", "prompt", "generated", -1, "1:4", {"word": "far"}, {"in": "generated", "index": 1}],
 }
 PAIR = {"source": ["{middle}", "{answer}"], "target": ["{other}", "{other}", "{answer}"]}
 DIRECTIONS = [{"words": "{middle}"}, {"words": ["{middle}", "z", "no token"]}, {"vectors": "job:probe"}]
 OPTIONS = {
     "ablate_top": PLACE | {"k": [1, 3], "guard": [0, 2, 2], "protect": [None, None, "guard"]},
-    "ablate": PLACE | {"guard": [0, 0, 40], "protect": [[], [], "{other}", "{middle}"], "spellings": ["first"] * 3 + ["all"]},
+    "ablate": PLACE
+    | {"guard": [0, 0, 40], "protect": [[], [], "{other}", "{middle}"], "spellings": ["first"] * 3 + ["all"]},
     "swap": PLACE | PAIR | {"strength": [1.0, 0.0, 2.0], "unit": [False, True]},
     "steer": PLACE | {"strength": [0.3, -0.3, 0.0]},
-    "patch": PLACE | {"donor": ["{other} and {prompt}", "{prompt}"], "positions": [-1, "1:4", {"word": "far"}, "prompt"]},
+    "patch": PLACE
+    | {"donor": ["{other} and {prompt}", "{prompt}"], "positions": [-1, "1:4", {"word": "far"}, "prompt"]},
     "component": {"part": ["inside", "outside"], "span": ["{answer}", ["{answer}", "{other_answer}"]]},
     "redirect": PAIR,
     "matched_random": {"match": ["applied", "own", "layer_mean"], "seeds": [1, 1, 2]},
@@ -43,7 +55,10 @@ def draw_conditions(rng, seed):
     """The edits take turns at being the last condition."""
     placed = [name for name, spec in EDIT_SPECS.items() if "of" not in spec.model_fields]
     last, conditions = list(EDIT_SPECS)[seed % len(EDIT_SPECS)], {}
-    names = [rng.choice([*placed, *["swap"] * 8 * (last == "redirect")]), *rng.sample(list(EDIT_SPECS), rng.random() < 0.4)]
+    names = [
+        rng.choice([*placed, *["swap"] * 8 * (last == "redirect")]),
+        *rng.sample(list(EDIT_SPECS), rng.random() < 0.4),
+    ]
     for label, name in zip("abc", [*names, last], strict=False):
         more = rng.choices(list(EDIT_SPECS) if conditions else placed, k=rng.choice([0, 0, 0, 1]))
         edits = [draw_edit(rng, edit, conditions) for edit in (name, *more)] * rng.choice([1] * 9 + [2])

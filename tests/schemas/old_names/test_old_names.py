@@ -17,7 +17,9 @@ from jsvc.schemas.runtime.trials import digest
 
 RELEASED = Path(__file__).with_name("8520ff7.txt").read_text().splitlines()
 # In a process of its own, since a program that uses old paths gives functions their old signatures.
-CHECK = "import sys, test_old_names; sys.exit('\\n'.join(filter(test_old_names.is_broken, test_old_names.RELEASED)) or 0)"
+CHECK = (
+    "import sys, test_old_names; sys.exit('\\n'.join(filter(test_old_names.is_broken, test_old_names.RELEASED)) or 0)"
+)
 
 
 def has_member(owner, member):
@@ -75,7 +77,9 @@ def test_an_old_program_plans_a_job_by_the_old_names_and_keywords(lab):
     from jsvc.storage.store import Store
 
     swap = Swap(edit="swap", source="{middle}", target="{other}", layers="2-3")
-    (job,) = Plan(read_specs(lab.spec("score", conditions={"swap": swap.model_dump()})), Store(lab.store), False).settled
+    (job,) = Plan(
+        read_specs(lab.spec("score", conditions={"swap": swap.model_dump()})), Store(lab.store), False
+    ).settled
     assert job.survey().part(label="tiny").trials == 8 and isinstance(job.parts[0], Part)
     assert parts_of(job.spec.conditions["swap"]) == [swap]
 
@@ -93,9 +97,14 @@ def test_an_old_module_can_be_starred_patched_and_unpickled(monkeypatch):
         from jsvc.service.patience import Impatience  # noqa: F401
 
 
-@pytest.mark.parametrize("module", ["analysis.verdicts", "service.terminal", "service.patience", "storage.store", "schemas.spec"])
+@pytest.mark.parametrize(
+    "module", ["analysis.verdicts", "service.terminal", "service.patience", "storage.store", "schemas.spec"]
+)
 def test_old_names_cost_no_import_of_torch_or_ray(module):
-    subprocess.run([sys.executable, "-c", f"import sys; sys.modules.update(torch=None, ray=None); import jsvc.{module}"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", f"import sys; sys.modules.update(torch=None, ray=None); import jsvc.{module}"],
+        check=True,
+    )
 
 
 def test_every_edit_has_the_hash_that_the_release_stored():

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from ....lens.axes import Float
 from .segments import Segment
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 IMPLEMENTATION = "jsvc_slots"
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ....lens.axes import Float, Int
 from ....lens.cpu.products import pack_linears, unpack_linears
 from ...model.model_adapter import ModelAdapter, hidden_of
 from ..cache.page_table import Integers
@@ -23,9 +24,6 @@ from .attention import IMPLEMENTATION, AttentionMetadata
 from .recurrent import SlotMixer
 from .segments import Prefill, Segment, UncachedPrefill
 from .uploads import Uploads
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 Visitor = Callable[[int, Tensor], None]
 

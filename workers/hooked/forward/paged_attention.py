@@ -9,18 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ....lens.axes import Float, Int
 from ..cache.page_table import NO_SLOT, SCRATCH, PageTable
 from .segments import Segment
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 # A card sums each bag in one thread, so the padding of a captured step is spread over several.
 _SPARE_BAGS = 32

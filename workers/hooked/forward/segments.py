@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +12,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
+from ....lens.axes import Bool, Float, Int
 from ..cache.page_table import SCRATCH, PageTable
 from ..cache.slot_cache import CacheEntry, SlotCache
 from .uploads import Uploads
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
 
 
 class Segment(ABC):

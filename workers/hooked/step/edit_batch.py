@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ....lens.axes import Float, Int
 from ....lens.lens import Lens
 from ....lens.lens_context import LensContext
 from ....lens.noise import unit_noise
@@ -18,9 +19,6 @@ from ....schemas.edits.interface.edit_context import Change
 from ..forward.forward_pass import ForwardPass, Row
 from ..forward.uploads import Uploads
 from ..streams import PromptStates
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 
 class Member(NamedTuple):

@@ -7,20 +7,18 @@ edits are made in float32 and cast back once, and what its followers get is the 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ....lens.axes import Float, Int
 from ....lens.lens import Lens
 from ....schemas.edits.interface.edit import Edit
 from ....schemas.runtime.recordings import Changes
 from ..forward.forward_pass import ForwardPass, Row
 from ..streams import Stream
 from .edit_batch import EditBatch, Member, PassTensors
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 EditedRows = dict[tuple[Stream, Edit], Row]
 

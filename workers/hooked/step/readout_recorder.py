@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ....lens.axes import Float, Int
 from ....lens.lens import Lens
 from ....lens.lm_head import sound
 from ....lens.readout import read
@@ -16,9 +17,6 @@ from ....schemas.fields.places import steps_in
 from ....schemas.runtime.recordings import Reading, Readout
 from ..forward.forward_pass import ForwardPass, Row
 from ..streams import ActiveTrial
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 
 class Request(NamedTuple):
