@@ -24,10 +24,10 @@ RunOfKind = TypeVar("RunOfKind", bound=ModelRun[Any])
 
 
 class Job(ABC, Generic[SpecOfKind, RunOfKind]):
-    """One set of items, and a part for each model."""
+    """One spec's items, and a `ModelRun` for each of its models."""
 
     tests = 0
-    """The confirmatory tests that it plans."""
+    """The number of confirmatory tests that it plans."""
     untested: Sequence[str] = ()
     """A warning for each confirmatory contrast that makes no test."""
 
@@ -49,15 +49,15 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
         self._warn_once_of_unnamed_lenses()
 
     def _warn_once_of_unnamed_lenses(self) -> None:
-        """Keep one such warning for a file that several models or an assessment's lenses share, after the others."""
+        """Warn once, and last, of a lens file that names no model, though several models or lenses share it."""
         said: set[str] = set()
-        for part in self.model_runs:
-            unnamed = [warning for warning in part.warnings if warning.endswith(NAMES_NO_MODEL)]
-            part.warnings = [warning for warning in part.warnings if warning not in unnamed]
+        for model_run in self.model_runs:
+            unnamed = [warning for warning in model_run.warnings if warning.endswith(NAMES_NO_MODEL)]
+            model_run.warnings = [warning for warning in model_run.warnings if warning not in unnamed]
             for warning in unnamed:
                 if (sentence := warning.rpartition(": ")[2]) not in said:  # A lens's name may stand before it.
                     said.add(sentence)
-                    part.warnings.append(warning)
+                    model_run.warnings.append(warning)
 
     def _stray_path_warnings(self) -> list[str]:
         """Warn of each path that stays text. A misspelt `{question.stem}` is no error, as text may look like that."""
@@ -82,11 +82,11 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
     def _plan_model_run(self, checkpoint: Checkpoint) -> RunOfKind: ...
 
     @abstractmethod
-    def finish(self, record: JobRecord) -> None:
-        """With all trials done or set aside, store the job's results and put them in its record."""
+    def conclude(self, record: JobRecord) -> None:
+        """Store the job's results and put them in its record, once all trials are done or set aside."""
 
     def registrable(self) -> Registrable | None:
-        """What `jsvc register` freezes of an experiment."""
+        """Return what `jsvc register` freezes of an experiment, or None for another kind of job."""
         return None
 
     def _naming(self, model: ModelSpec) -> AbstractContextManager[None]:
@@ -95,10 +95,9 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
     def reconcile_with_store(self) -> JobRecord:
         """Compare the plan with the store, refuse what would alter stored results, and return the record."""
         spec, earlier = self.spec, self.store.find_record(self.spec.name)
-        stored = {
-            each.model: each for each in (earlier.models if earlier else ()) if each.trials_done + each.trials_kept
-        }
-        labels = [part.label for part in self.model_runs]
+        models = earlier.models if earlier else []
+        stored = {model.model: model for model in models if model.trials_done + model.trials_kept}
+        labels = [model_run.label for model_run in self.model_runs]
         if earlier and stored and earlier.kind != spec.kind:
             raise changed(spec.name, f"kind changed from {quote(earlier.kind)} to {quote(spec.kind)}")
         if stored and stored.keys().isdisjoint(labels):
@@ -108,18 +107,19 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
         record = JobRecord(job=spec.name, kind=spec.kind, spec=resolved)
         if earlier and stored:
             record.created = earlier.created
-        for part, model in zip(self.model_runs, resolved["models"] or [resolved["model"]], strict=True):
-            checkpoint = part.checkpoint
+        for model_run, model in zip(self.model_runs, resolved["models"] or [resolved["model"]], strict=True):
+            checkpoint = model_run.checkpoint
             model |= {"dtype": checkpoint.dtype, "revision": None if checkpoint.local else checkpoint.revision}
             with self._naming(checkpoint.spec):
-                part.reconcile_with_store(earlier.for_model(part.label) if earlier else None)
-            record.models.append(part.record)
-            record.warnings += [f"{part.label}: {each}" if len(labels) > 1 else each for each in part.warnings]
-        hashes = {"spec_hash": digest(resolved), "items_hash": digest([(each.id, each.fields) for each in self.items])}
-        for each in record.models:
-            each.provenance |= hashes | {"items_revision": spec.items.revision}
-        record.models += [_kept(each) for label, each in stored.items() if label not in labels]
-        if others := sum(each.trials_kept for each in record.models):
+                model_run.reconcile_with_store(earlier.for_model(model_run.label) if earlier else None)
+            record.models.append(model_run.record)
+            prefix = f"{model_run.label}: " if len(labels) > 1 else ""
+            record.warnings += [prefix + warning for warning in model_run.warnings]
+        hashes = {"spec_hash": digest(resolved), "items_hash": digest([(item.id, item.fields) for item in self.items])}
+        for model in record.models:
+            model.provenance |= hashes | {"items_revision": spec.items.revision}
+        record.models += [_kept(model) for label, model in stored.items() if label not in labels]
+        if others := sum(model.trials_kept for model in record.models):
             record.warnings.append(
                 f"The store keeps {others} trials of this job that the spec no longer has. These results omit them."
             )
@@ -131,18 +131,18 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
 
     def save_items(self, record: JobRecord) -> None:
         """Store the job's present design: its items, and of an experiment the trials that count."""
-        rows = {part.label: part.item_rows() for part in self.model_runs}
-        gone = [each.model for each in record.models if each.model not in rows]
+        rows = {model_run.label: model_run.item_rows() for model_run in self.model_runs}
+        gone = [model.model for model in record.models if model.model not in rows]
         for label in gone:
             rows[label] = [row | {"in_spec": False} for row in self.store.read("items", record.job, label)]
         self.store.replace("items", record.job, rows)
 
     def update_grades(self, record: JobRecord) -> str | None:
-        """Grade again what an earlier version of the graders has graded. Returns what to tell the user, if it did."""
+        """Grade again what an earlier version of the graders has graded. Return what to tell the user, if it did."""
         return None
 
 
 def _kept(earlier: ModelRecord) -> ModelRecord:
-    """Of a model that has results, and that the spec no longer lists."""
+    """Return the record of a model that has results, and that the spec no longer lists."""
     counts = {"trials": 0, "trials_done": 0, "trials_kept": earlier.trials_done + earlier.trials_kept}
     return earlier.model_copy(update=counts | {"items": 0, "set_aside": {}})

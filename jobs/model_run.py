@@ -1,4 +1,4 @@
-"""One model's part of a job: its trials, what the store already has of them, and the stages that run the rest."""
+"""One model's share of a job: its trials, what the store already has of them, and the stages that run the rest."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -26,29 +26,34 @@ class Stage:
 
     setup: Setup
     matrices: Mapping[int, Any] | None
+    """The lens's, as arrays by layer. None is the logit lens."""
     units: Sequence[Unit]
     commit: Callable[[Unit, Any], None]
+    """Stores a finished unit's output. The driver calls it."""
 
 
 class ModelRun(ABC, Generic[SpecOfKind]):
+    """A job's work on one model, which it hands to the driver a stage at a time."""
+
     def __init__(self, spec: SpecOfKind, store: Store, items: Sequence[Item], checkpoint: Checkpoint) -> None:
         self.spec, self.store, self.items, self.checkpoint = spec, store, items, checkpoint
         self.label = checkpoint.spec.label
         self.record = ModelRecord(model=self.label)
-        """From the last survey, and kept up to date as units are committed."""
+        """Set by `reconcile_with_store`, and kept up to date as units are committed."""
         self.dropped: dict[str, str] = {}
-        """The reason, by item."""
+        """Why each dropped item was dropped."""
         self.drops: dict[str, int] = {}
-        """Their number, by rule."""
+        """How many items each rule dropped."""
         self.warnings: list[str] = []
 
     @property
     @abstractmethod
-    def trial_count(self) -> int: ...
+    def trial_count(self) -> int:
+        """The number of trials in the plan, stored or not."""
 
     @abstractmethod
     def preview(self) -> dict[str, Any]:
-        """What `jsvc validate` shows: `prompts` by format, and `layers` by what uses them."""
+        """Return what `jsvc validate` shows: `prompts` by format, and `layers` by what uses them."""
 
     @abstractmethod
     def reconcile_with_store(self, earlier: ModelRecord | None) -> None:
@@ -56,14 +61,15 @@ class ModelRun(ABC, Generic[SpecOfKind]):
 
     @abstractmethod
     def pending(self) -> dict[EngineName, int]:
-        """The engines that the last survey left work for, each with its number of trials."""
+        """Return the number of trials that `reconcile_with_store` left for each engine that has any."""
 
     @abstractmethod
-    def footprint(self, engine: EngineName) -> Footprint: ...
+    def footprint(self, engine: EngineName) -> Footprint:
+        """Estimate the memory that one replica needs on this engine."""
 
     @abstractmethod
     def stages(self) -> Iterator[Stage]:
-        """Each is committed before the next is asked for."""
+        """Yield the stages that are left to run. Each must be committed before the next is asked for."""
 
     def do_without_vllm(self) -> bool:
         """Have the hooked engine's stages take over from the vLLM stage just handed out, if the spec allows that.
@@ -73,6 +79,7 @@ class ModelRun(ABC, Generic[SpecOfKind]):
         return False
 
     def item_rows(self) -> list[dict[str, Any]]:
+        """Return this model's rows of the `items` table."""
         kept = self._kept_items()
         earlier = self.store.read("items", self.spec.name, self.label) if kept else []
         rows = {row["item"]: row | {"in_spec": False} for row in earlier if row["item"] in kept}
@@ -82,7 +89,7 @@ class ModelRun(ABC, Generic[SpecOfKind]):
         return list(rows.values())
 
     def _kept_items(self) -> Collection[str]:
-        """The items that have stored results though the spec no longer has them."""
+        """Return the items that have stored results though the spec no longer has them."""
         return ()
 
     def _cut_into_units(self, stage: int | str, by_item: Mapping[str, Sequence[Any]], default_size: int) -> list[Unit]:
@@ -91,7 +98,7 @@ class ModelRun(ABC, Generic[SpecOfKind]):
         return [Unit(f"{stage}-{digest(chunk)[:16]}", tuple(chunk)) for chunk in chunks]
 
     def _continue_record(self, earlier: ModelRecord | None, stored: Collection[str], decisions: Decisions) -> None:
-        """`stored` names the cells that have results, whose settings must stay as they were."""
+        """Start `record` from the earlier one, and refuse a changed setting of any cell that is `stored`."""
         kept = {cell: old for cell, old in earlier.decisions.items() if cell in stored} if earlier else {}
         settings = {path: value for cell in decisions.values() for path, value in cell.items()}
         for path, old in (pair for cell in kept.values() for pair in cell.items()):
@@ -109,6 +116,7 @@ class ModelRun(ABC, Generic[SpecOfKind]):
 
 
 def changed(job: str, what: str) -> InputError:
+    """Return the error that refuses a change on which a job's stored results depend."""
     of_grading = what.startswith(("grade.", "items: the gold answer"))
     remedy = f"grade them anew with `jsvc regrade {job} --spec SPEC`" if of_grading else "give the job a new name"
     return InputError(f"{what}, but the stored results of {quote(job)} depend on it. Undo the change, or {remedy}.")

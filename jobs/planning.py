@@ -1,4 +1,4 @@
-"""From the specs of one file to their jobs."""
+"""Turns the specs of one file into their jobs."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ from .resources.known_models import KnownModels
 
 
 class Plan:
-    """All jobs are planned before any runs, so that a slip in the last does not wait for the first.
+    """The jobs of one spec file, all planned before any runs, so that a slip in the last does not wait for the first.
 
     But a job whose items are a query may read what those before it will store. It is checked as far as the store
     allows, and planned again when its turn comes. So is a job that uses the lens or probe of one that waits.
@@ -31,18 +31,19 @@ class Plan:
     def __init__(self, specs: Sequence[Spec], store: Store, gpu: bool) -> None:
         self._specs, self._store, self._gpu = specs, store, gpu
         self._known = KnownModels()
-        contrasts = (each for spec in specs if isinstance(spec, ExperimentSpec) for each in spec.contrasts.values())
-        self._confirmatory = sum(each.confirmatory for each in contrasts)
+        self._experiments = [spec for spec in specs if isinstance(spec, ExperimentSpec)]
+        self._confirmatory = sum(map(_confirmatory_contrasts, self._experiments))
         self.jobs: dict[str, Job[Any, Any]] = {}
         self.provisional: set[str] = set()
+        """The names of the jobs that are planned again when their turn comes."""
         self.waiting: list[Spec] = []
-        """Those that can't be planned at all yet."""
+        """The specs that can't be planned at all yet."""
         for spec in specs:
             if (spec.items.query and spec is not specs[0]) or _uses(spec, self.provisional):
                 self.provisional.add(spec.name)
             if spec.name not in self.provisional:
                 self._plan(spec)
-            elif not _uses(spec, {each.name for each in self.waiting}):
+            elif not _uses(spec, {waiting.name for waiting in self.waiting}):
                 with suppress(NoItemsYet):
                     self._plan(spec)
             if spec.name not in self.jobs:
@@ -52,14 +53,9 @@ class Plan:
 
     def _share_tests(self) -> int:
         """Count the file's confirmatory tests, and tell each job. One that waits has one for each such contrast."""
-        experiments = [spec for spec in self._specs if isinstance(spec, ExperimentSpec)]
-        planned = sum(
-            job.tests
-            if (job := self.jobs.get(spec.name))
-            else sum(contrast.confirmatory for contrast in spec.contrasts.values())
-            for spec in experiments
-        )
-        size = max([planned, *(registered_tests(spec.registration) for spec in experiments if self._confirmatory)])
+        specs, jobs = self._experiments, self.jobs
+        planned = sum(jobs[spec.name].tests if spec.name in jobs else _confirmatory_contrasts(spec) for spec in specs)
+        size = max([planned, *(registered_tests(spec.registration) for spec in specs if self._confirmatory)])
         for job in self.jobs.values():
             if isinstance(job, ExperimentJob):
                 job.join_family(Family(size, planned - job.tests))
@@ -67,10 +63,11 @@ class Plan:
 
     @property
     def settled(self) -> list[Job[Any, Any]]:
+        """The jobs whose plans wait for no other job's results."""
         return [job for name, job in self.jobs.items() if name not in self.provisional]
 
     def in_turn(self) -> Iterator[Job[Any, Any]]:
-        """Each must have run before the next is asked for.
+        """Yield the jobs in order. Each must have run before the next is asked for.
 
         Where a job's items change the number of tests, those before it that have tests come again, to be judged anew.
         """
@@ -83,7 +80,7 @@ class Plan:
             yield self.jobs[spec.name]
 
     def _plan(self, spec: Spec) -> None:
-        before = (each.name for each in self._specs[: self._specs.index(spec)])
+        before = (other.name for other in self._specs[: self._specs.index(spec)])
         earlier = {name: self.jobs[name] for name in before if name in self.jobs}
         store, gpu, known = self._store, self._gpu, self._known
         with about(f"job {spec.name!r}"):
@@ -98,5 +95,10 @@ class Plan:
                 self.jobs[spec.name] = ExperimentJob(spec, store, gpu, earlier, self._confirmatory, known)
 
 
+def _confirmatory_contrasts(spec: ExperimentSpec) -> int:
+    return sum(contrast.confirmatory for contrast in spec.contrasts.values())
+
+
 def _uses(spec: Spec, jobs: set[str]) -> bool:
+    """Say whether a spec names the lens or probe of one of these jobs."""
     return any(f'"job:{name}"' in spec.model_dump_json() for name in jobs)

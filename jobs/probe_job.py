@@ -165,7 +165,7 @@ class ProbeJob(Job[ProbeSpec, ProbeRun]):
     def _plan_model_run(self, checkpoint: Checkpoint) -> ProbeRun:
         return ProbeRun(self.spec, self.store, self.items, checkpoint)
 
-    def finish(self, record: JobRecord) -> None:
+    def conclude(self, record: JobRecord) -> None:
         rows = {part.label: part.learn() for part in self.model_runs if not part.record.set_aside}
         self.store.replace("assessments", record.job, rows)
 

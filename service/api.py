@@ -1,4 +1,4 @@
-"""The Python API. The commands are thin wrappers round it."""
+"""The Python API, with the calls that it takes over from `operations/`. The commands are thin wrappers round it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,35 +15,15 @@ from ..schemas.runtime.hardware import Node
 from ..schemas.runtime.records import JobRecord
 from ..storage import sql
 from ..storage.store import Store
-from .operations.reporting import report
-from .operations.watching import chosen_address, delete, list_jobs, logs, query, status, stop
+from .operations.reporting import report  # noqa: F401
+from .operations.watching import chosen_address, delete, list_jobs, logs, query, status, stop  # noqa: F401
 from .remote import head_calls
 
 if TYPE_CHECKING:
     from ..jobs.experiment.regrade import Regraded
     from ..jobs.planning import Plan
+    from .driver.runner import Runner
     from .grid import Grid
-
-__all__ = [
-    "InputError",
-    "JobRecord",
-    "RunError",
-    "connect",
-    "delete",
-    "dry_run",
-    "list_jobs",
-    "logs",
-    "pilot",
-    "query",
-    "read",
-    "register",
-    "regrade",
-    "report",
-    "status",
-    "stop",
-    "submit",
-    "validate",
-]
 
 
 def submit(
@@ -56,6 +36,7 @@ def submit(
     wait: bool = True,
     on_start: Callable[[JobRecord], None] | None = None,
     on_done: Callable[[JobRecord], None] | None = None,
+    runner: "Runner | None" = None,
 ) -> list[JobRecord]:
     """Run a spec, or what is left of it, and return the record of each of its jobs.
 
@@ -65,8 +46,12 @@ def submit(
 
     It runs on the cluster at `address`, else JSVC_ADDRESS; there, `wait=False` returns the first job's record as soon
     as that has started. With neither, it runs on the Ray that this process has joined, else on a private one.
+
+    A `runner`, such as an `InProcessRunner`, runs it in place of Ray, and stays open for the next call.
     """
     if address := chosen_address(address):
+        if runner:
+            raise InputError(f"a runner can't run on the cluster at {quote(address)}. Drop it, or pass address=''.")
         records = []
         for answer in head_calls.submit(address, store, read_written(spec, list_changes(changes, limit))):
             record = JobRecord.model_validate(answer["record"])
@@ -78,13 +63,13 @@ def submit(
         return list({record.job: record for record in records}.values())
     if not wait:
         raise InputError("--no-wait needs a cluster that outlasts the command. Run `jsvc up`, and give its --address.")
-    plan, nodes = _plan(spec, store, list_changes(changes, limit))
+    plan, nodes = _plan(spec, store, list_changes(changes, limit), runner)
     from .driver.job_driver import run
     from .driver.preflight import in_turn, prepare
 
     with _naming(spec):
         prepare(plan.settled, nodes)
-    return run(in_turn(plan, nodes), on_done, on_start)
+    return run(in_turn(plan, nodes), on_done, on_start, runner)
 
 
 def dry_run(
@@ -95,7 +80,7 @@ def dry_run(
     limit: int | None = None,
     address: str | None = None,
 ) -> list[dict[str, Any]]:
-    """For each job, what `submit` would run: each stage's trials, placement and memory. It needs no weights."""
+    """Return what `submit` would run of each job: its stages' trials, placement and memory. It needs no weights."""
     if address := chosen_address(address):
         return head_calls.rehearse(address, "dry_run", store, read_written(spec, list_changes(changes, limit)))
     plan, nodes = _plan(spec, store, list_changes(changes, limit))
@@ -114,11 +99,10 @@ def pilot(
     limit: int | None = None,
     address: str | None = None,
 ) -> list[dict[str, Any]]:
-    """For each job, the seconds that `submit` would take, going by a run of its first `items`. It stores nothing."""
+    """Estimate the seconds that `submit` would take for each job, by a run of its first `items`. It stores nothing."""
     if address := chosen_address(address):
-        return head_calls.rehearse(
-            address, "pilot", store, read_written(spec, list_changes(changes, limit)), items=items
-        )
+        written = read_written(spec, list_changes(changes, limit))
+        return head_calls.rehearse(address, "pilot", store, written, items=items)
     plan, nodes = _plan(spec, store, list_changes(changes, limit))
     from .operations.piloting import estimate
 
@@ -133,22 +117,22 @@ def validate(
     changes: Mapping[str, Any] | None = None,
     limit: int | None = None,
 ) -> list[dict[str, Any]]:
-    """Check a spec and its items without weights or Ray. For each job and model: counts, layers, first prompts."""
+    """Check a spec and its items without weights or Ray, and return each job's counts, layers and prompts by model."""
     plan, _ = _plan(spec, store, list_changes(changes, limit))
     return [
         {
             "job": job.spec.name,
             "kind": job.spec.kind,
-            "model": part.label,
+            "model": model_run.label,
             "items": len(job.items),
-            "trials": part.trial_count,
-            **part.preview(),
+            "trials": model_run.trial_count,
+            **model_run.preview(),
             "tests": plan.tests,
             "job_tests": job.tests,
-            "warnings": [*part.warnings, *job.untested],
+            "warnings": [*model_run.warnings, *job.untested],
         }
         for job in plan.jobs.values()
-        for part in job.model_runs
+        for model_run in job.model_runs
     ] + _waiting(plan)
 
 
@@ -167,7 +151,7 @@ def regrade(job: str, store: str | Path | None = None, spec: SpecSource | None =
     opened, grade, items, formats = Store(store), None, [], None
     record = opened.record(job)
     if spec is not None:
-        specs = {each.name: each for each in read_specs(spec)}
+        specs = {written.name: written for written in read_specs(spec)}
         if job not in specs:
             raise InputError(f"the spec has no job {quote(job)}. {suggest(job, specs)}")
         if not (grade := getattr(specs[job], "grade", None)):
@@ -195,7 +179,7 @@ def register(spec: SpecSource, store: str | Path | None = None, *, amend: bool =
     results = []
     for job, design in jobs:
         record = job.store.find_record(job.spec.name)
-        stored = sum(part.trials_done + part.trials_kept for part in record.models) if record else 0
+        stored = sum(model.trials_done + model.trials_kept for model in record.models) if record else 0
         written = design.register(stored, amend)
         standing = design.standing(record.created if record and stored else None)
         result = {"job": job.spec.name, "file": str(design.file), "written": written, "registration": standing}
@@ -213,9 +197,9 @@ def read(
     store: str | Path | None = None,
     **options: Any,
 ) -> "Grid":
-    """The lens's top words, and the tracked words' ranks, at each layer and position. A notebook shows it as a grid.
+    """Return the lens's top words, and the tracked words' ranks, at each layer and position of a text.
 
-    It loads the model for this one text. `Reader` keeps it for many, and has the other options.
+    A notebook shows it as a grid. This loads the model for one text; `Reader` keeps it, and has the other options.
     """
     from .reader import Reader
 
@@ -223,7 +207,7 @@ def read(
 
 
 def connect(store: str | Path | None = None) -> duckdb.DuckDBPyConnection:
-    """A DuckDB connection with a view for each of the store's tables."""
+    """Return a DuckDB connection with a view for each of the store's tables."""
     return sql.connect(Store(store))
 
 
@@ -231,11 +215,13 @@ def _naming(spec: SpecSource) -> AbstractContextManager[None]:
     return about(spec) if isinstance(spec, str | Path) else nullcontext()
 
 
-def _plan(spec: SpecSource, store: str | Path | None, changes: list[Change]) -> tuple["Plan", list[Node]]:
+def _plan(
+    spec: SpecSource, store: str | Path | None, changes: list[Change], runner: "Runner | None" = None
+) -> tuple["Plan", list[Node]]:
     specs, opened = read_specs(spec, changes), Store(store)
     from ..jobs.planning import Plan  # Only now, so that a slip in the spec is reported before torch has loaded.
     from .driver.preflight import machines
 
-    nodes = machines()
+    nodes = runner.nodes() if runner else machines()
     with _naming(spec):
         return Plan(specs, opened, gpu=any(node.cards for node in nodes)), nodes

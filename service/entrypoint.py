@@ -1,4 +1,7 @@
-"""What a Ray job runs on the head: one call of the Python API, on behalf of `remote.py`."""
+"""What a Ray job runs on the head: one call of the Python API, on behalf of `remote/head_calls.py`.
+
+Clients and heads of different releases run it as `jsvc.service.entrypoint`, so it must keep that name and place.
+"""
 
 import base64
 import json
@@ -22,11 +25,12 @@ from .remote.head_calls import MARK
 
 
 def _tell(**message: Any) -> None:
+    """Send the client a message, as a marked line in the Ray job's log."""
     sys.stdout.write(f"{MARK}{json.dumps(message)}\n")
 
 
-def _join() -> None:
-    # Ray would otherwise unpack the carried files on every node that gets a replica.
+def _join_ray() -> None:
+    # Ray would otherwise unpack the uploaded files on every node that gets a replica.
     config = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])
     os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(config | {"runtime_env": {}})
     import ray
@@ -36,7 +40,7 @@ def _join() -> None:
 
 @contextmanager
 def _unpacked(jobs: list[Any], folder: str, files: list[dict[str, Any] | None]) -> Iterator[list[Spec]]:
-    """The specs, reading the head's copies of the files. An error names the user's own."""
+    """Yield the specs, pointed at the head's copies of their files. An error names the user's files instead."""
     copies: dict[str, Path] = {}
     with tempfile.TemporaryDirectory(prefix="jsvc-carried-") as scratch:
 
@@ -59,11 +63,11 @@ def _unpacked(jobs: list[Any], folder: str, files: list[dict[str, Any] | None]) 
             raise InputError(message) from None
 
 
-def _run_spec(call: str, store: str, items: int = 0, **carried: Any) -> None:
+def _run_spec(call: str, store: str, items: int = 0, **uploaded: Any) -> None:
     from . import api
 
-    with _unpacked(**carried) as specs:
-        _join()
+    with _unpacked(**uploaded) as specs:
+        _join_ray()
         if call == "dry_run":
             _tell(answer=api.dry_run(specs, store))
         elif call == "pilot":
@@ -99,6 +103,7 @@ def _run(call: str, arguments: dict[str, Any]) -> None:
 
 
 def main(piece: str) -> int:
+    """Answer the request in the uploaded file `piece`, and return the exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # It is how Ray stops a job.
     os.environ.pop("JSVC_ADDRESS", None)
     _tell(begun=True)

@@ -20,6 +20,8 @@ _WIDEST = 18
 
 @dataclass(frozen=True)
 class Grid:
+    """What a lens reads at each layer and position of one text. rich and notebooks show it as a table."""
+
     tokens: list[str]
     layers: list[int]
     top: dict[int, list[list[str]]]
@@ -29,30 +31,31 @@ class Grid:
     warnings: list[str] = field(default_factory=list)
 
     def _cell(self, layer: int, position: int) -> tuple[str, str | None]:
-        """Its text and its colour: by the tracked words' best rank, or else one for each word that holds its place."""
+        """Return a cell's text and colour: by the tracked words' best rank, else by a word that tops several layers."""
         word = next(iter(self.top[layer][position]), "")
         if self.ranks:
-            ranks = [own[layer][position] for own in self.ranks.values()]
+            ranks = [by_layer[layer][position] for by_layer in self.ranks.values()]
             decade = math.ceil(math.log10(min(ranks)))
             return f"{_visible(word)} {'/'.join(map(str, ranks))}", _BY_RANK[decade] if decade < len(_BY_RANK) else None
-        held = sum(word in self.top[each][position][:1] for each in self.layers) > 1
+        held = sum(word in self.top[other][position][:1] for other in self.layers) > 1
         return _visible(word), _BY_WORD[zlib.crc32(word.encode()) % len(_BY_WORD)] if held else None
 
     @property
     def _legend(self) -> str:
         if not self.ranks:
             return "The top word at each layer and position. One that tops several layers is coloured."
-        return (
-            f"The top word, and the rank of {'/'.join(self.ranks)}. Colours mark ranks 1, 10, 100 and 1,000 or better."
-        )
+        words = "/".join(self.ranks)
+        return f"The top word, and the rank of {words}. Colours mark ranks 1, 10, 100 and 1,000 or better."
 
     def _pages(self, width: int) -> Iterator[list[int]]:
+        """Yield runs of positions whose columns fit the width."""
         page, room = list[int](), width
         for position, token in enumerate(self.tokens):
             texts = [_visible(token), *(self._cell(layer, position)[0] for layer in self.layers)]
-            if (room := room - (own := max(map(cell_len, texts)) + 1)) < 0 and page:
+            column = max(map(cell_len, texts)) + 1
+            if (room := room - column) < 0 and page:
                 yield page
-                page, room = [], width - own
+                page, room = [], width - column
             page.append(position)
         yield page
 
@@ -66,7 +69,7 @@ class Grid:
                 table.add_row(str(layer), *(plain(text, f"black on {fill}" if fill else "") for text, fill in cells))
             yield from (table, "")
         yield plain(self._legend, "dim")
-        yield from (plain(f"Warning: {each}", "yellow") for each in self.warnings)
+        yield from (plain(f"Warning: {warning}", "yellow") for warning in self.warnings)
 
     def _repr_html_(self) -> str:
         rows = ["<th>layer</th>" + "".join(f"<th>{escape(_visible(token))}</th>" for token in self.tokens)]
@@ -77,10 +80,10 @@ class Grid:
                 style = f"color:#000;background:{fill}" if fill else ""
                 row += f'<td style="{style}" title="{escape(", ".join(map(_visible, words)))}">{escape(text)}</td>'
             rows.append(row)
-        notes = "".join(f"<p>{escape(each)}</p>" for each in (self._legend, *self.warnings))
+        notes = "".join(f"<p>{escape(note)}</p>" for note in (self._legend, *self.warnings))
         return f'<table style="white-space:nowrap">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>{notes}'
 
 
 def _visible(token: str) -> str:
     text = token.strip(" ") or "␣" * len(token)
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)[:_WIDEST]
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)[:_WIDEST]

@@ -13,13 +13,11 @@ from ..prompts.items import Item
 from ..prompts.tokenising import Prompter
 from ..schemas.errors import InputError, Unusable, about
 from ..schemas.loading.spec_files import read_specs
-from ..schemas.runtime.hardware import Placement, Site
 from ..schemas.runtime.trials import Decoding, Key, Trial
 from ..schemas.spec.kinds.experiment_spec import ReadSpec
 from ..storage.store import Store
-from ..workers.devices.machine import this_machine
-from ..workers.engine import start_engine
 from ..workers.hooked.hooked_engine import HookedEngine
+from .driver.in_process_runner import InProcessRunner
 from .grid import Grid
 
 
@@ -38,12 +36,11 @@ class Reader:
     ) -> None:
         lens = str(lens) if isinstance(lens, Path) else lens
         self._given = {"name": "read", "kind": "read", "model": model, "lens": lens, "items": {"bundled": "passages"}}
-        self._layers, self._cards = layers, this_machine().cards
+        self._layers, self._runner = layers, InProcessRunner()
         spec = self._spec({}, chat=False)
         with about("model"):
-            checkpoint = Checkpoint(spec.chosen_models[0], None, bool(self._cards))
+            checkpoint = Checkpoint(spec.chosen_models[0], None, any(node.cards for node in self._runner.nodes()))
         self._resources = ModelResources(spec, checkpoint, Store(store), {})
-        self._engine: HookedEngine | None = None
 
     def _spec(self, readout: Mapping[str, Any], chat: bool) -> ReadSpec:
         formats = {"text": {"template": "{text}", "chat": chat}}
@@ -54,21 +51,20 @@ class Reader:
     def __call__(
         self, text: str, track: Sequence[str] = (), *, top: int = 5, chat: bool = False, vocabulary: str = "words"
     ) -> Grid:
+        """Return the `top` tokens, and the ranks of the words in `track`, at each layer and position of the text."""
         # The words go in as fields, so that no brace in them is taken for a template's.
         track = list(dict.fromkeys([track] if isinstance(track, str) else track))
         fields = {f"word{n}": word for n, word in enumerate(track)}
         spec = self._spec({"top": top, "vocabulary": vocabulary, "track": {n: [f"{{{n}}}"] for n in fields}}, chat)
         resources, item = self._resources, Item("text", {"text": text, **fields})
-        resolver = ItemResolver(
-            spec, "text", item, Prompter(spec.formats["text"], resources.checkpoint.tokenizer), resources, {}
-        )
+        prompter = Prompter(spec.formats["text"], resources.checkpoint.tokenizer)
+        resolver = ItemResolver(spec, "text", item, prompter, resources, {})
         assert spec.readout
         try:
             planned = resolver.readout(spec.readout)
         except Unusable as error:
-            raise InputError(
-                f"{error}. A lens reads single tokens: track a shorter word, or its first token."
-            ) from None
+            advice = "A lens reads single tokens: track a shorter word, or its first token."
+            raise InputError(f"{error}. {advice}") from None
         resources.note(None, planned.readout)
         trial = reading_of(Trial(Key("text", "text", "clean"), resolver.prompt_ids, Decoding(0)), planned)
         assert trial
@@ -76,22 +72,19 @@ class Reader:
         assert output.recordings
         texts, layers = resources.words.texts, planned.readout.layers
         grid = Grid([texts[token] for token in resolver.prompt_ids], list(layers), {}, {word: {} for word in track})
-        for each in output.recordings.readings:
-            grid.top.setdefault(each.layer, []).extend(
-                [texts[n] for n in ids if n >= 0] for ids in each.top_ids.tolist()
-            )
+        for reading in output.recordings.readings:
+            top_words = ([texts[n] for n in ids if n >= 0] for ids in reading.top_ids.tolist())
+            grid.top.setdefault(reading.layer, []).extend(top_words)
             for n, word in enumerate(track):
-                grid.ranks[word].setdefault(each.layer, []).extend(each.ranks[:, n].tolist())
+                grid.ranks[word].setdefault(reading.layer, []).extend(reading.ranks[:, n].tolist())
         return replace(grid, warnings=list(resources.lens.warnings))
 
     def _start(self) -> HookedEngine:
-        """Only once the first text has passed its checks, since the weights may take an hour."""
-        if not self._engine:
-            self._resources.checkpoint.fetch()
-            self._resources.reconcile_with_store()
-            many = self._cards > 1
-            placement = Placement("pipeline" if many else "single", max(self._cards, 1), bool(self._cards), 0)
-            engine = start_engine(*self._resources.setup(masks=True), Site(placement))
-            assert isinstance(engine, HookedEngine)
-            self._engine = engine
-        return self._engine
+        """Return the engine. It loads only once the first text has passed its checks: the weights may take an hour."""
+        resources, runner = self._resources, self._runner
+        if not runner.engine:
+            resources.checkpoint.fetch()
+            resources.reconcile_with_store()
+            runner.load(*resources.setup(masks=True), resources.checkpoint.revision)
+        assert isinstance(runner.engine, HookedEngine)
+        return runner.engine

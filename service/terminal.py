@@ -1,4 +1,7 @@
-"""Users' and models' text stays text: neither markup nor escape codes in a terminal, nor a formula in a spreadsheet."""
+"""Prints text, tables, JSON and CSV.
+
+Users' and models' text stays text: neither markup nor escape codes in a terminal, nor a formula in a spreadsheet.
+"""
 
 import csv
 import json
@@ -19,23 +22,27 @@ _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0
 
 
 def program() -> str:
-    """How to call `jsvc` again from this shell."""
+    """Return the command that calls `jsvc` again from this shell."""
     return "jsvc" if shutil.which("jsvc") == sys.argv[0] else sys.argv[0]
 
 
 def printable(text: str) -> str:
+    """Return the text with its control characters written out, but for newlines and tabs."""
     return text.translate(_CONTROLS)
 
 
 def plain(text: str, style: str = "") -> Text:
+    """Return the text in a form that rich prints as it is, with no markup."""
     return Text(printable(text), style)
 
 
 def show(text: str = "", style: str = "") -> None:
+    """Print text on stdout."""
     Console().print(plain(text, style), soft_wrap=True)
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a table, with its numeric columns set to the right."""
     cells = [[_cell(value) for value in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(columns):
@@ -59,9 +66,9 @@ def _text(value: Any) -> str:
 
 def _jsonable(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): _jsonable(each) for key, each in value.items()}
+        return {str(key): _jsonable(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
-        return [_jsonable(each) for each in value]
+        return [_jsonable(member) for member in value]
     if isinstance(value, Decimal):  # As DuckDB's sums are.
         return int(value) if value == int(value) else float(value)
     if isinstance(value, float) and not math.isfinite(value):
@@ -70,10 +77,12 @@ def _jsonable(value: Any) -> Any:
 
 
 def show_json(value: Any) -> None:
+    """Print a value as strict JSON, with null for a number that is not finite."""
     print(json.dumps(_jsonable(value), indent=1))
 
 
 def show_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]], file: TextIO | None = None) -> None:
+    """Write CSV to a file or stdout, with a quote before any text that a spreadsheet would take for a formula."""
     file = file or sys.stdout
     on_a_terminal = file.isatty()
 

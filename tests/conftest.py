@@ -1,3 +1,4 @@
+import gc
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,11 @@ pytest_plugins = ["s3server"]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare each later collection the imported libraries: a runner collects whenever it changes its engine."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -48,12 +54,12 @@ def finished(tmp_path_factory, model_folder):
 
 @pytest.fixture
 def without_ray(monkeypatch):
-    monkeypatch.setattr("jsvc.service.driver.job_driver.private_cluster", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr("jsvc.service.driver.ray_runner.private_cluster", lambda: pytest.fail("Ray was started"))
 
 
 @pytest.fixture
 def units(monkeypatch):
-    """Those that have been run, in this process in place of Ray's replicas."""
+    """The units that have been run, by an `InProcessRunner` in place of Ray's replicas."""
     return without_replicas(monkeypatch)
 
 

@@ -275,7 +275,7 @@ class AssessJob(Job[AssessSpec, AssessRun]):
     def _plan_model_run(self, checkpoint: Checkpoint) -> AssessRun:
         return AssessRun(self.spec, self.store, self._tasks, checkpoint, self._fits)
 
-    def finish(self, record: JobRecord) -> None:
+    def conclude(self, record: JobRecord) -> None:
         """A model with a trial set aside gets no results: a mean of what happened to work would pass for the whole."""
         results = {part.label: part.results() for part in self.model_runs if not part.record.set_aside}
         gone = {each.model for each in record.models} - {part.label for part in self.model_runs}

@@ -109,7 +109,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
             f"regraded, and {changed:,} changed."
         )
 
-    def finish(self, record: JobRecord) -> None:
+    def conclude(self, record: JobRecord) -> None:
         runs = [
             ModelTrials(part.label, part.checkpoint.depth, keys, part.record.engines, part.record.agreement)
             for part in self.model_runs

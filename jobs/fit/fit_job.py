@@ -202,7 +202,7 @@ class FitJob(Job[FitSpec, FitRun]):
     def _plan_model_run(self, checkpoint: Checkpoint) -> FitRun:
         return FitRun(self.spec, self.store, self.items, checkpoint)
 
-    def finish(self, record: JobRecord) -> None:
+    def conclude(self, record: JobRecord) -> None:
         for part in self.model_runs:
             if not part.record.set_aside:  # A lens that lacks a passage would change under its users on resumption.
                 part.write_lens()

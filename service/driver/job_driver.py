@@ -1,51 +1,79 @@
-"""The driver: it holds a job, has replicas run its units, and is the only writer."""
+"""The driver: it holds a job, plans its stages, has a runner run their units, commits them and concludes.
+
+It is the only writer. `_drive` is the whole way in a few lines.
+"""
 
 import platform
-import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing, suppress
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, nullcontext, suppress
+from typing import Any
 
 from ...jobs.job import Job
 from ...jobs.model_run import ModelRun, Stage
 from ...schemas.errors import RunError, quote
 from ...schemas.runtime.records import JobRecord
-from ..cluster.private import private_cluster
 from .job_log import JobLog
-
-if TYPE_CHECKING:
-    from .ray_pool.ray_runner import RayRunner
+from .ray_runner import RayRunner
+from .runner import Runner
+from .unit_commit import UnitCommitter
 
 Listener = Callable[[JobRecord], None]
-StartCluster = Callable[[], "RayRunner"]
 
 
-def run(jobs: Iterable[Job[Any, Any]], on_done: Listener | None, on_start: Listener | None = None) -> list[JobRecord]:
-    """In order, on one cluster, which starts only if something is left to run. The jobs share its replicas."""
-    with ExitStack() as stack:
+def run(
+    jobs: Iterable[Job[Any, Any]],
+    on_done: Listener | None,
+    on_start: Listener | None = None,
+    runner: Runner | None = None,
+) -> list[JobRecord]:
+    """Run the jobs in order, and return their records. The first that fails raises `RunError`.
 
-        @cache
-        def start_cluster() -> "RayRunner":
-            stack.enter_context(private_cluster())
-            from .ray_pool.ray_runner import RayRunner  # It imports Ray, which the cluster must be the first to do.
-
-            return stack.enter_context(closing(RayRunner()))
-
-        records: dict[str, JobRecord] = {}  # A job that comes again, to be judged anew, has one record.
+    A `runner` that is given stays open. Without one they share a `RayRunner`, which starts a cluster only if something
+    is left to run.
+    """
+    records: dict[str, JobRecord] = {}  # A job that comes again, to be judged anew, has one record.
+    with nullcontext(runner) if runner else closing(RayRunner()) as chosen:
         for job in jobs:
             try:
-                record = records[job.spec.name] = _run_job(job, start_cluster, on_start)
+                record = records[job.spec.name] = _run_job(job, chosen, on_start)
             except OSError as error:
                 raise RunError(f"{error}. What was committed is kept; mend this and submit again.") from None
             if on_done:
                 on_done(record)
             if record.error:
                 raise RunError(record.error)
-        return list(records.values())
+    return list(records.values())
 
 
-def _run_job(job: Job[Any, Any], start_cluster: StartCluster, on_start: Listener | None) -> JobRecord:
+def _drive(job: Job[Any, Any], record: JobRecord, job_log: JobLog, runner: Runner) -> None:
+    """Plan each stage, run its units, commit each as it finishes, and conclude."""
+    for model_run, stage in _plan_stages(job, record):
+        with UnitCommitter(model_run, stage, record, job_log) as committer:
+            _run_stage(model_run, stage, runner.run, committer.commit)
+    job.conclude(record)
+
+
+def _run_stage(model_run: ModelRun[Any], stage: Stage, run: Callable[..., Any], commit: Callable[..., None]) -> None:
+    with closing(run(model_run, stage)) as events:
+        for event in events:
+            commit(event)
+
+
+def _plan_stages(job: Job[Any, Any], record: JobRecord) -> Iterator[tuple[ModelRun[Any], Stage]]:
+    """Yield each stage, planned from what is committed so far, and store what planning has decided."""
+    for model_run in job.model_runs:
+        dropped = model_run.dropped
+        for stage in model_run.stages():
+            job.store.save_record(record)  # The stage's rows may depend on what the last one found.
+            if model_run.dropped != dropped:
+                job.save_items(record)
+                dropped = model_run.dropped
+            yield model_run, stage
+    job.save_items(record)
+
+
+def _run_job(job: Job[Any, Any], runner: Runner, on_start: Listener | None) -> JobRecord:
+    """Hold the job, take over what earlier submissions left, drive it, and record how it ended."""
     store, name = job.store, job.spec.name
     with store.hold(name):
         record = job.reconcile_with_store()  # Again, now that nobody else can write.
@@ -65,17 +93,8 @@ def _run_job(job: Job[Any, Any], start_cluster: StartCluster, on_start: Listener
                 job_log.say(f"{record.trials_done} of {record.trials} trials are already stored")
             if on_start:
                 on_start(record)
-            for part in job.model_runs:
-                dropped = part.dropped
-                for stage in part.stages():
-                    store.save_record(record)  # The stage's rows may depend on what the last one found.
-                    if part.dropped != dropped:
-                        job.save_items(record)
-                        dropped = part.dropped
-                    _run_stage(part, stage, record, job_log, start_cluster)
-            job.save_items(record)
-            job.finish(record)
-            record.error = _set_aside(record) or record.error
+            _drive(job, record, job_log, runner)
+            record.error = _set_aside_error(record) or record.error
         except BaseException as error:
             stopped = isinstance(error, KeyboardInterrupt | SystemExit)
             record.state, record.error = ("interrupted", None) if stopped else ("failed", str(error))
@@ -89,8 +108,8 @@ def _run_job(job: Job[Any, Any], start_cluster: StartCluster, on_start: Listener
     return record
 
 
-def _set_aside(record: JobRecord) -> str | None:
-    errors = [pair for part in record.models for pair in part.set_aside.items()]
+def _set_aside_error(record: JobRecord) -> str | None:
+    errors = [pair for model in record.models for pair in model.set_aside.items()]
     if not errors:
         return None
     (item, error), count = errors[0], "1 item was" if len(errors) == 1 else f"{len(errors)} items were"
@@ -98,10 +117,3 @@ def _set_aside(record: JobRecord) -> str | None:
         f"{count} set aside, and the rest finished. Item {quote(item)}: {error.rstrip('.')}. "
         "The `items` table has each error, and the next submission tries them again."
     )
-
-
-def _run_stage(
-    part: ModelRun[Any], stage: Stage, record: JobRecord, job_log: JobLog, start_cluster: StartCluster
-) -> None:
-    began = time.monotonic()
-    start_cluster().run(part, stage, record, job_log, began)

@@ -14,28 +14,30 @@ _POLL_SECONDS = 0.5
 
 
 class JobLog:
-    """The driver's side. The log runs on over all submissions of the job."""
+    """A job's log, as its driver writes it. It runs on over all submissions of the job."""
 
     def __init__(self, store: Store, job: str) -> None:
         self._store, self._job = store, job
         self._text, self._looked = store.log(job), 0.0
 
     def note(self, message: str) -> None:
+        """Add a line to the log."""
         self._text += f"{now():%FT%TZ} {message}\n"
         with suppress(OSError):  # The next line brings this one along. If the fault lasts, a commit reports it.
             self._store.save_log(self._job, self._text)
 
     def say(self, message: str) -> None:
-        """On stderr too."""
+        """Add a line to the log, and show it on stderr."""
         say(f"{self._job}: {message}")
         self.note(message)
 
     def close(self, record: JobRecord) -> None:
+        """Log how the job ended."""
         error = f". {record.error}" if record.error else ""
         self.note(f"{record.state}, {record.trials_done}/{record.trials} trials stored{error}")
 
     def heed_stop(self) -> None:
-        """A request to stop ends the job as Ctrl-C does."""
+        """Raise `KeyboardInterrupt` if someone has asked the job to stop, so that it ends as on Ctrl-C."""
         if time.monotonic() - self._looked < 2 * _POLL_SECONDS:
             return
         with suppress(InputError):
@@ -46,7 +48,7 @@ class JobLog:
 
 
 def read_log(store: Store, job: str, follow: bool) -> Iterator[str]:
-    """Its lines. With `follow`, also those to come, for as long as a driver holds the job."""
+    """Yield the lines of a job's log. With `follow`, also those to come, for as long as a driver holds the job."""
     store.record(job)
     seen = 0
     while True:
@@ -60,7 +62,7 @@ def read_log(store: Store, job: str, follow: bool) -> Iterator[str]:
 
 
 def stop_driver(store: Store, job: str) -> bool:
-    """Ask, and wait until the driver has let go. False if there was none."""
+    """Ask a job's driver to stop, and wait until it has let go. Return False if there was none."""
     store.record(job)
     deadline, asked = time.monotonic() + patience_seconds(), False
     while store.is_held(job):

@@ -18,7 +18,7 @@ from ..cluster.timeouts import patience_seconds
 
 
 def machines() -> list[Node]:
-    """The nodes of the Ray that this process has joined, or else the one that a private cluster will have."""
+    """Return the nodes of the Ray that this process has joined, or else the one that a private cluster will have."""
     if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
         return [this_machine()]
     from ...workers.nodes import Nodes
@@ -29,25 +29,25 @@ def machines() -> list[Node]:
 
 
 def preflight(job: Job[Any, Any], nodes: Sequence[Node]) -> dict[str, Any]:
-    """Refuse a job that can't run. Otherwise say what it would run, and where."""
+    """Refuse a job that can't run, or else return what it would run, and where."""
     patience_seconds()
     with about(f"job {job.spec.name!r}"):
         record = job.reconcile_with_store()
-        stages = [_stage(part, engine, n, nodes) for part in job.model_runs for engine, n in part.pending().items()]
+        stages = [_stage(run, engine, n, nodes) for run in job.model_runs for engine, n in run.pending().items()]
     counts = {"trials": record.trials, "trials_done": record.trials_done}
     return {"job": record.job, "kind": record.kind, **counts, "stages": stages, "warnings": record.warnings}
 
 
-def _stage(part: ModelRun[Any], engine: EngineName, trials: int, nodes: Sequence[Node]) -> dict[str, Any]:
+def _stage(model_run: ModelRun[Any], engine: EngineName, trials: int, nodes: Sequence[Node]) -> dict[str, Any]:
     if engine == "vllm":
         require_vllm()
-    footprint, most = part.footprint(engine), part.spec.replicas
-    with about(f"model {quote(part.label)}"):
-        placement = place(part.checkpoint.spec, engine, footprint, nodes)
+    footprint, most = model_run.footprint(engine), model_run.spec.replicas
+    with about(f"model {quote(model_run.label)}"):
+        placement = place(model_run.checkpoint.spec, engine, footprint, nodes)
     room = capacity(placement, cores_each(placement, nodes, most), nodes)
     return {
-        "model": part.label,
-        "dtype": part.checkpoint.dtype,
+        "model": model_run.label,
+        "dtype": model_run.checkpoint.dtype,
         "engine": engine,
         "trials": trials,
         "replicas": min(room, most or room),
@@ -61,23 +61,26 @@ def _stage(part: ModelRun[Any], engine: EngineName, trials: int, nodes: Sequence
 
 
 def prepare(jobs: Sequence[Job[Any, Any]], nodes: Sequence[Node]) -> None:
-    """Weights come last, since they may take an hour. A head that runs no replica leaves the Hub's to the nodes."""
+    """Refuse jobs that can't run, and only then fetch the weights, which may take an hour.
+
+    A head that runs no replica leaves the Hub's weights to the nodes.
+    """
     for job in jobs:
         if job.store.is_held(job.spec.name):
             raise already_running(job.spec.name)
         preflight(job, nodes)
-    for part in (part for job in jobs for part in job.model_runs if part.pending()):
-        if part.checkpoint.local or any(_runs_here(part, engine, nodes) for engine in part.pending()):
-            part.checkpoint.fetch()
+    for model_run in (run for job in jobs for run in job.model_runs if run.pending()):
+        if model_run.checkpoint.local or any(_runs_here(model_run, engine, nodes) for engine in model_run.pending()):
+            model_run.checkpoint.fetch()
 
 
-def _runs_here(part: ModelRun[Any], engine: EngineName, nodes: Sequence[Node]) -> bool:
-    placement = place(part.checkpoint.spec, engine, part.footprint(engine), nodes)
+def _runs_here(model_run: ModelRun[Any], engine: EngineName, nodes: Sequence[Node]) -> bool:
+    placement = place(model_run.checkpoint.spec, engine, model_run.footprint(engine), nodes)
     return any(fits(placement, node) for node in nodes if not node.remote)
 
 
 def in_turn(plan: Plan, nodes: Sequence[Node]) -> Iterator[Job[Any, Any]]:
-    """With those prepared that could not be before."""
+    """Yield the plan's jobs in turn, and prepare each that could not be planned before its turn."""
     for job in plan.in_turn():
         if job.spec.name in plan.provisional:
             prepare([job], nodes)

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import Self
 
 from rich import progress as bars
 from rich.console import Console
@@ -14,7 +14,9 @@ from ..terminal import say
 _LOG_SECONDS = 15
 
 
-class ProgressBar:
+class ProgressBar(AbstractContextManager["ProgressBar"]):
+    """The progress of one stage through its `work`."""
+
     def __init__(self, record: JobRecord, work: int, note: Callable[[str], None]) -> None:
         """`note` takes a line now and then, bar or no bar."""
         self._record, self._total, self._note = record, work, note
@@ -25,20 +27,19 @@ class ProgressBar:
         self._bar = bars.Progress(*columns, console=console, disable=not console.is_interactive, refresh_per_second=2)
         self._task = self._bar.add_task(self._describe(), total=work)
 
-    def __enter__(self) -> Self:
-        return self
-
     def begin(self) -> None:
-        """The first replica has loaded."""
+        """Start the clock and show the bar, once the first replica has loaded."""
         self._began = self._logged = time.monotonic()
         if not self._bar.disable:
             self._bar.start()
 
     def __exit__(self, *_: object) -> None:
+        """Stop the bar."""
         if not self._bar.disable:
             self._bar.stop()
 
     def advance(self, work: int, tokens: int) -> None:
+        """Count more work and tokens as done, and log a line if one is due."""
         self._work += work
         self._tokens += tokens
         self._bar.update(self._task, completed=self._work, description=self._describe())

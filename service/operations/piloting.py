@@ -1,4 +1,4 @@
-"""How long a spec will take, from a run of its first few items in a store that is then thrown away."""
+"""Estimates how long a spec will take, from a run of its first few items in a store that is then thrown away."""
 
 import tempfile
 from collections.abc import Sequence
@@ -19,15 +19,14 @@ from ..driver.preflight import in_turn, preflight, prepare
 _PASSAGES = 2
 
 
-class _Scratch(Store):
-    """It also has the real store's lenses and probes, but for those that the spec makes itself."""
+class _PilotStore(Store):
+    """A throwaway store that also has the real one's lenses and probes, but for those of the jobs in `remade`."""
 
-    def __init__(self, folder: str, real: Store, own: Sequence[str]) -> None:
+    def __init__(self, folder: str, real: Store, remade: Sequence[str]) -> None:
         super().__init__(folder)
         self._real = real
-        self._lent = {
-            each.job: each for each in real.records() if each.kind in ("fit", "probe") and each.job not in own
-        }
+        lenders = (record for record in real.records() if record.kind in ("fit", "probe"))
+        self._lent = {record.job: record for record in lenders if record.job not in remade}
 
     def records(self) -> list[JobRecord]:
         return [*self._lent.values(), *super().records()]
@@ -37,11 +36,11 @@ class _Scratch(Store):
 
 
 def estimate(plan: Plan, nodes: Sequence[Node], count: int) -> list[dict[str, Any]]:
-    """For each job that can be planned now: the trials that are left, and their seconds with start-up."""
+    """Return the trials left of each job that can be planned now, and their seconds with start-up."""
     jobs = plan.settled
     stages = {job.spec.name: preflight(job, nodes)["stages"] for job in jobs}
     with tempfile.TemporaryDirectory(prefix="jsvc-pilot-") as folder:
-        scratch = _Scratch(folder, jobs[0].store, list(stages))
+        scratch = _PilotStore(folder, jobs[0].store, list(stages))
         small = Plan([_shortened(job, count) for job in jobs], scratch, any(node.cards for node in nodes))
         prepare(small.settled, nodes)
         try:
@@ -52,20 +51,21 @@ def estimate(plan: Plan, nodes: Sequence[Node], count: int) -> list[dict[str, An
     unspent: dict[str, float] = {}  # By model: start-up that the pilot paid in a job which has nothing left to run.
     for job, record in zip(jobs, records, strict=True):
         seconds = 0.0
-        for part, tried, timed in zip(job.model_runs, small.jobs[record.job].model_runs, record.models, strict=True):
-            startup = max(timed.startup_seconds, unspent.pop(part.checkpoint.spec.id, 0.0))
-            if own := [stage for stage in stages[record.job] if stage["model"] == part.label]:
-                shares = sum(stage["trials"] / max(stage["replicas"], 1) for stage in own)
+        piloted = small.jobs[record.job].model_runs
+        for model_run, tried, timed in zip(job.model_runs, piloted, record.models, strict=True):
+            startup = max(timed.startup_seconds, unspent.pop(model_run.checkpoint.spec.id, 0.0))
+            if pending := [stage for stage in stages[record.job] if stage["model"] == model_run.label]:
+                shares = sum(stage["trials"] / max(stage["replicas"], 1) for stage in pending)
                 seconds += startup + timed.seconds * shares / max(tried.trial_count, 1)
             else:
-                unspent[part.checkpoint.spec.id] = startup
+                unspent[model_run.checkpoint.spec.id] = startup
         left = sum(stage["trials"] for stage in stages[record.job])
         estimates.append({"job": record.job, "pilot_trials": record.trials, "trials": left, "seconds": seconds})
     return estimates
 
 
 def _shortened(job: Job[Any, Any], count: int) -> Spec:
-    """A probe needs all its items to learn from, and an assessment has no one list of them."""
+    """Return the job's spec with few items. But a probe needs all to learn from, and an assessment has no one list."""
     spec = job.spec
     limit = {"fit": min(count, _PASSAGES), "probe": None, "assess": None}.get(spec.kind, count)
     items = spec.items.model_copy(update={"limit": min(limit, len(job.items))}) if limit else spec.items

@@ -1,4 +1,4 @@
-"""Where a report goes."""
+"""Writes the report of some jobs to a file."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -19,12 +19,12 @@ StorePath = str | Path | None
 
 
 def chosen_address(address: str | None) -> str:
-    """`address`, else JSVC_ADDRESS. An empty one means this machine."""
+    """Return `address`, else JSVC_ADDRESS. An empty one means this machine."""
     return os.environ.get("JSVC_ADDRESS", "") if address is None else address
 
 
 def _elsewhere(address: str | None) -> str:
-    """On the head itself the store is at hand, and a Ray job would only add seconds."""
+    """Return the address of the head to ask, if any. On the head itself a Ray job would only add seconds."""
     chosen = chosen_address(address)
     return chosen if chosen and chosen != own_address() else ""
 
@@ -36,7 +36,7 @@ def _ask(address: str, call: str, store: StorePath, **arguments: Any) -> Iterato
 
 
 def list_jobs(store: StorePath = None, *, address: str | None = None) -> list[JobRecord]:
-    """The record of each job in the store, oldest first."""
+    """Return the record of each job in the store, oldest first."""
     if head := _elsewhere(address):
         (records,) = _ask(head, "list_jobs", store)
         return [JobRecord.model_validate(record) for record in records]
@@ -44,6 +44,7 @@ def list_jobs(store: StorePath = None, *, address: str | None = None) -> list[Jo
 
 
 def status(job: str, store: StorePath = None, *, address: str | None = None) -> JobRecord:
+    """Return a job's record."""
     if head := _elsewhere(address):
         (record,) = _ask(head, "status", store, job=job)
         return JobRecord.model_validate(record)
@@ -51,7 +52,7 @@ def status(job: str, store: StorePath = None, *, address: str | None = None) -> 
 
 
 def query(sql: str, store: StorePath = None, *, address: str | None = None) -> pa.Table:
-    """The result of one read-only statement."""
+    """Return the result of one read-only statement."""
     if head := _elsewhere(address):
         (packed,) = _ask(head, "query", store, sql=sql)
         return pa.ipc.open_stream(base64.b64decode(packed)).read_all()
@@ -61,7 +62,7 @@ def query(sql: str, store: StorePath = None, *, address: str | None = None) -> p
 
 
 def page(jobs: list[str], store: StorePath = None, *, address: str | None = None) -> str:
-    """The report's HTML."""
+    """Return the HTML of the report on these jobs."""
     if head := _elsewhere(address):
         (text,) = _ask(head, "page", store, jobs=jobs)
         return text
@@ -71,6 +72,7 @@ def page(jobs: list[str], store: StorePath = None, *, address: str | None = None
 
 
 def pack_table(table: pa.Table) -> pa.Buffer:
+    """Return a table as a compressed Arrow stream, in which a head sends `query` its result."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
         stream.write_table(table)
@@ -78,7 +80,7 @@ def pack_table(table: pa.Table) -> pa.Buffer:
 
 
 def logs(job: str, store: StorePath = None, *, follow: bool = False, address: str | None = None) -> Iterator[str]:
-    """The lines that the job's drivers have written. With `follow`, it goes on until the job ends."""
+    """Yield the lines that the job's drivers have written. With `follow`, it goes on until the job ends."""
     if head := _elsewhere(address):
         return _ask(head, "logs", store, job=job, follow=follow)
     from ..driver.job_log import read_log
@@ -87,7 +89,7 @@ def logs(job: str, store: StorePath = None, *, follow: bool = False, address: st
 
 
 def stop(job: str, store: StorePath = None, *, address: str | None = None) -> bool:
-    """End the submission that runs the job, and keep what it committed. False if there was none."""
+    """End the submission that runs the job, and keep what it committed. Return False if there was none."""
     from ..driver import job_log
     from ..remote import head_calls
 

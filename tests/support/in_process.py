@@ -2,9 +2,7 @@
 
 import json
 
-from engines import SITE
-
-from jsvc.workers.engine import start_engine
+from jsvc.service.driver.in_process_runner import InProcessRunner
 
 TEXTS = [f"{n} is {'a very ' * (n % 3)}fine number, {'and more ' * (n % 2)}{n * 7919}." for n in range(40)]
 
@@ -16,20 +14,23 @@ def run_unit(engine, unit):
     return progress.finished[unit.name], progress.failed.get(unit.name, {})
 
 
+class RecordingRunner(InProcessRunner):
+    """It lists the units that it runs, and starts each only when the one before has been committed."""
+
+    def __init__(self, units):
+        super().__init__()
+        self.units = units
+
+    def _feed(self, units):
+        for unit in units:
+            self.units.append(unit)
+            yield from super()._feed([unit])
+
+
 def without_replicas(monkeypatch):
-    """Returns the list of the units that are run."""
+    """Have jobs run in this process where they would run on Ray. Return the list of the units that are run."""
     units = []
-
-    def run_stage(part, stage, *_):
-        engine = start_engine(stage.setup, stage.matrices, SITE)
-        for unit in stage.units:
-            units.append(unit)
-            output, errors = run_unit(engine, unit)
-            if (rest := unit.without(errors)).trials:
-                stage.commit(rest, output)
-            part.record.set_aside |= errors
-
-    monkeypatch.setattr("jsvc.service.driver.job_driver._run_stage", run_stage)
+    monkeypatch.setattr("jsvc.service.driver.job_driver.RayRunner", lambda: RecordingRunner(units))
     return units
 
 

@@ -1,1 +1,1 @@
-"""The runner on Ray: an elastic pool of replicas."""
+"""What `RayRunner` runs a stage on: an elastic pool of replicas."""

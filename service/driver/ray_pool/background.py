@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 
 class Background:
+    """A thread whose end can be waited for even through a Ctrl-C."""
+
     def __init__(self, name: str, work: Callable[[], None]) -> None:
         """Start the work."""
         self._ended = threading.Event()

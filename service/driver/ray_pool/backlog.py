@@ -13,6 +13,8 @@ _STRIKES_TO_RUN_ALONE = 2
 
 
 class Backlog:
+    """A queue of units, in which those that were on failing replicas are suspects and run alone."""
+
     def __init__(self, units: Iterable[Unit]) -> None:
         self._trusted, self._suspects = deque(units), deque[Unit]()
         self._strikes: Counter[str] = Counter()
@@ -24,13 +26,13 @@ class Backlog:
         return self._strikes[unit.name] >= _STRIKES_TO_RUN_ALONE
 
     def take(self, held: Collection[Unit]) -> Unit | None:
-        """The next unit for a replica that holds these. Suspects go last, so that they hold nothing up."""
+        """Return the next unit for a replica that holds these, if any. Suspects go last, so as to hold nothing up."""
         if self._trusted and not any(map(self._is_suspect, held)):
             return self._trusted.popleft()
         return self._suspects.popleft() if self._suspects and not held else None
 
     def put_back(self, units: Collection[Unit]) -> None:
-        """Through no fault of theirs."""
+        """Return units to the front of the queue, without counting a failure against them."""
         for unit in reversed(list(units)):
             (self._suspects if self._is_suspect(unit) else self._trusted).appendleft(unit)
 

@@ -6,46 +6,37 @@ Grading and writing stay on the caller's thread, where Ctrl-C reaches them and a
 import pickle
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
+from ..runner import RunnerEvent, RunnerEvents
 from .background import Background
-
-if TYPE_CHECKING:
-    from .pool import PoolEvent
 
 # Of outputs that are not yet committed. One may always wait, however large, so that a fit's sums overlap too.
 _MOST_BYTES = 1 << 28
 
 
 class Feeder:
-    def __init__(self, say: Callable[[str], None], most_bytes: int = _MOST_BYTES) -> None:
-        """`say` is called on the reader's thread, as it may write to the store."""
-        self._say, self._most_bytes = say, most_bytes
+    """A queue of events from the pool's thread to the caller's, which holds only so many bytes of outputs."""
+
+    def __init__(self, most_bytes: int = _MOST_BYTES) -> None:
+        self._most_bytes, self._bytes = most_bytes, 0
         self._changed = threading.Condition()
-        self._queue: deque[tuple[PoolEvent | str, int]] = deque()
-        self._bytes = 0
+        self._queue: deque[tuple[RunnerEvent, int]] = deque()
         self._stopped = self._ended = False
         self._error: BaseException | None = None
 
     def say(self, message: str) -> None:
-        """For the pool: pass a message on, in its place among the news."""
-        self._put(message, 0)
+        """Pass on a message of the pool's, in its place among the events."""
+        self._put(RunnerEvent(message=message))
 
-    def run(self, stream: Generator["PoolEvent", None, None]) -> Generator["PoolEvent", None, None]:
-        """Yield all the pool's news, and then raise its error, if any. Closing this stops the pool, and waits."""
+    def run(self, stream: RunnerEvents) -> RunnerEvents:
+        """Yield all the pool's events, and then raise its error, if any. Closing this stops the pool, and waits."""
         thread = Background("feeder", lambda: self._feed(stream))
         try:
-            while entry := self._next():
-                news, size = entry
-                if isinstance(news, str):
-                    self._say(news)
-                else:
-                    yield news
-                del entry, news
-                with self._changed:
-                    self._bytes -= size
+            while self._wait_for_event():
+                yield self._queue[0][0]
+                with self._changed:  # Only now is it committed, and its room free.
+                    self._bytes -= self._queue.popleft()[1]
                     self._changed.notify_all()
         finally:
             with self._changed:
@@ -55,16 +46,17 @@ class Feeder:
         if self._error:
             raise self._error
 
-    def _next(self) -> "tuple[PoolEvent | str, int] | None":
+    def _wait_for_event(self) -> bool:
+        """Return True once an event is queued, or False if no more will come."""
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._ended)
-            return self._queue.popleft() if self._queue else None
+            return bool(self._queue)
 
-    def _feed(self, stream: Generator["PoolEvent", None, None]) -> None:
+    def _feed(self, stream: RunnerEvents) -> None:
         try:
             with closing(stream):
-                for news in stream:
-                    if not self._put(news, _size(news)):
+                for event in stream:
+                    if not self._put(event):
                         break
         except BaseException as error:
             self._error = error
@@ -73,22 +65,21 @@ class Feeder:
                 self._ended = True
                 self._changed.notify_all()
 
-    def _put(self, news: "PoolEvent | str", size: int) -> bool:
-        """Wait until there is room for it. False if the reader has gone."""
+    def _put(self, event: RunnerEvent) -> bool:
+        """Queue the event once there is room for it. Return False if the reader has gone."""
+        size = _output_bytes(event) if event.finished else 0
         with self._changed:
             self._changed.wait_for(
                 lambda: self._stopped or not size or not self._bytes or self._bytes + size <= self._most_bytes
             )
-            self._queue.append((news, size))
+            self._queue.append((event, size))
             self._bytes += size
             self._changed.notify_all()
             return not self._stopped
 
 
-def _size(news: "PoolEvent") -> int:
-    """The bytes of its outputs, as they travelled. Arrays are counted, and not copied."""
-    if not news.finished:
-        return 0
+def _output_bytes(event: RunnerEvent) -> int:
+    """Return the size of the event's outputs, as they travelled. Arrays are counted, and not copied."""
     arrays: list[pickle.PickleBuffer] = []
-    rest = pickle.dumps([output for _, output in news.finished], protocol=5, buffer_callback=arrays.append)
+    rest = pickle.dumps([output for _, output in event.finished], protocol=5, buffer_callback=arrays.append)
     return len(rest) + sum(memoryview(array).nbytes for array in arrays)

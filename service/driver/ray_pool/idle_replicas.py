@@ -18,7 +18,10 @@ _LOOK_SECONDS, _LONGEST_SECONDS = 1, 600
 
 
 class IdleReplicas:
-    """A thread watches over them, since the driver may be busy for long: with an analysis, or a caller's listener."""
+    """Loaded replicas that no stage is using.
+
+    A thread watches over them, since the driver may be busy for long: with an analysis, or a caller's listener.
+    """
 
     def __init__(self) -> None:
         self._since: dict[Replica, float] = {}
@@ -26,21 +29,22 @@ class IdleReplicas:
         self._watcher = Background("idle replicas", self._watch)
 
     def keep(self, replica: Replica) -> None:
+        """Take in a replica that its stage has no more work for."""
         with self._lock:
             self._since[replica] = time.monotonic()
 
     def holds(self, loading: LoadSettings) -> bool:
-        """Whether one of them has the model loaded as a stage needs it."""
+        """Say whether one of them has the model loaded as a stage needs it."""
         with self._lock:
             return any(replica.loading.covers(loading) for replica in self._since)
 
     def end_unfit(self, loading: LoadSettings, nodes: Collection[str]) -> None:
-        """Free the cards of those that a stage can't use. `nodes` are the ones on which its replicas fit."""
+        """End the replicas that a stage can't use. `nodes` are the ones on which its replicas fit."""
         with self._lock:
             self._end(lambda replica: replica.node not in nodes or not replica.loading.covers(loading))
 
     def take(self, most: int) -> list[Replica]:
-        """Hand over up to this many. Those that are still loading come last."""
+        """Hand over up to `most` replicas. Those that are still loading come last."""
         with self._lock:
             taken = sorted(self._since, key=lambda replica: bool(replica.awaited))[: max(most, 0)]
             for replica in taken:
@@ -48,6 +52,7 @@ class IdleReplicas:
             return taken
 
     def close(self) -> None:
+        """Stop watching, and end all the replicas."""
         self._closed.set()
         try:
             self._watcher.wait()

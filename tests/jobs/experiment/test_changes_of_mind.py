@@ -174,9 +174,9 @@ def test_items_that_a_filter_has_dropped_do_not_count_in_a_job_that_is_then_kill
 def test_an_item_that_is_set_aside_counts_only_in_the_cells_that_it_fills(lab, monkeypatch):
     submit(study(lab, 3, 1), lab.store)
 
-    def fail_the_first_item(part, stage, *_):
+    def fail_the_first_item(part, stage, *rest):
         part.record.set_aside["i0"] = "it failed"
-        run_stage(part, replace(stage, units=[unit.without({"i0"}) for unit in stage.units]))
+        run_stage(part, replace(stage, units=[unit.without({"i0"}) for unit in stage.units]), *rest)
 
     run_stage = job_driver._run_stage
     monkeypatch.setattr(job_driver, "_run_stage", fail_the_first_item)

@@ -100,5 +100,5 @@ def test_the_private_cluster_listens_on_loopback_alone_and_contacts_nothing_beyo
     )
     found = re.findall(r'(\w+)\(.*(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace.read_text())
     assert {"bind", "connect"} <= {call for call, _ in found}
-    assert [each for each in found if not ipaddress.ip_address(each[1].removeprefix("::ffff:")).is_loopback] == []
+    assert [call for call in found if not ipaddress.ip_address(call[1].removeprefix("::ffff:")).is_loopback] == []
     assert not (home / ".ray").exists()

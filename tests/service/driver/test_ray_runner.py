@@ -113,11 +113,11 @@ def as_with_vllm(monkeypatch):
 @without_vllm
 def test_the_hooked_engine_takes_over_from_a_vllm_that_does_not_start(finished, tmp_path, as_with_vllm):
     for record in as_with_vllm([finished.spec, finished.spec | {"name": "next"}], tmp_path):
-        (part,), (warning,) = record.models, record.warnings
+        (model,), (warning,) = record.models, record.warnings
         assert rows_of(record.job, tmp_path) == plain_rows(finished.store, COLUMNS)
-        assert set(part.engines.values()) == set(part.provenance["replicas"]) == {"hooked"} and not part.agreement
+        assert set(model.engines.values()) == set(model.provenance["replicas"]) == {"hooked"} and not model.agreement
         assert warning.startswith("vLLM did not start") and "No module named 'vllm'" in warning
-        assert part.provenance["fallbacks"] == [warning]
+        assert model.provenance["fallbacks"] == [warning]
     assert "loading" not in "".join(logs("next", tmp_path))
 
 

@@ -1,4 +1,4 @@
-"""The pool's thread, over streams of news that need no Ray."""
+"""The pool's thread, over streams of events that need no Ray."""
 
 import signal
 import sys
@@ -6,7 +6,6 @@ import threading
 import traceback
 from contextlib import closing
 from itertools import count
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,11 +14,11 @@ from clusters import wait_for
 from jsvc.schemas.errors import RunError
 from jsvc.schemas.runtime.trials import Unit
 from jsvc.service.driver.ray_pool.feeder import Feeder
+from jsvc.service.driver.runner import RunnerEvent
 
 
 def finished(number, size=0):
-    """Like the pool's `News`, whose module imports Ray."""
-    return SimpleNamespace(finished=[(Unit(str(number), ()), np.zeros(size, np.uint8))], work=number)
+    return RunnerEvent(finished=[(Unit(str(number), ()), np.zeros(size, np.uint8))], work=number)
 
 
 @pytest.mark.parametrize(("size", "ahead"), [(10_000, 3), (100_000, 1)])
@@ -31,15 +30,15 @@ def test_the_pool_runs_ahead_of_the_commits_by_only_so_many_bytes(size, ahead):
             made.append(number - len(committed))
             yield finished(number, size)
 
-    for news in Feeder(print, most_bytes=35_000).run(pool()):
+    for event in Feeder(most_bytes=35_000).run(pool()):
         wait_for(lambda: len(made) >= min(len(committed) + ahead + 1, 20), seconds=60)
-        committed.append(news.work)
+        committed.append(event.work)
     assert committed == list(range(20)) and max(made) == ahead
 
 
 def test_what_was_finished_and_said_before_an_error_reaches_the_readers_thread_first():
     heard = []
-    feeder = Feeder(lambda message: heard.append((message, threading.current_thread())))
+    feeder = Feeder()
 
     def pool():
         yield finished(1)
@@ -48,9 +47,9 @@ def test_what_was_finished_and_said_before_an_error_reaches_the_readers_thread_f
         raise RunError("too many failures")
 
     with pytest.raises(RunError, match="too many failures"):
-        for news in feeder.run(pool()):
-            heard.append(news.work)
-    assert heard == [1, ("a replica failed", threading.current_thread()), 2]
+        for event in feeder.run(pool()):
+            heard.append(event.message or event.work)
+    assert heard == [1, "a replica failed", 2]
 
 
 def test_the_pool_has_ended_its_replicas_before_an_error_or_even_a_second_ctrl_c_gets_out():
@@ -70,7 +69,7 @@ def test_the_pool_has_ended_its_replicas_before_an_error_or_even_a_second_ctrl_c
 
     before = signal.signal(signal.SIGUSR1, interrupt)
     try:
-        with pytest.raises(KeyboardInterrupt), closing(Feeder(print, most_bytes=1).run(pool())) as stream:
+        with pytest.raises(KeyboardInterrupt), closing(Feeder(most_bytes=1).run(pool())) as stream:
             next(stream)
             raise OSError("the disk is full")
     finally:

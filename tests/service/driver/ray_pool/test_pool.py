@@ -46,9 +46,9 @@ def pool(placement, units, fault="none", most=None, said=None, idle=None):
 
 def outcome(running):
     with running as stream:
-        news = list(stream)
-    done = sorted(pair for each in news for _, output in each.finished for pair in output)
-    return done, {item: error for each in news for item, error in each.set_aside.items()}
+        events = list(stream)
+    done = sorted(pair for event in events for _, output in event.finished for pair in output)
+    return done, {item: error for event in events for item, error in event.set_aside.items()}
 
 
 @pytest.mark.parametrize(("size", "replicas", "cards"), [("27B", 4, 2), ("4B", 8, 1)])
@@ -66,13 +66,13 @@ def test_a_model_takes_the_fewest_cards_and_a_pair_never_spans_nodes(size, repli
         while len(placed) < replicas:
             placed += filter(None, [next(stream).hardware])
     # Each node numbers its own cards, so a replica that has both 0 and 1 has a whole node.
-    held = [(node, card) for node, own in map(str.split, placed) for card in own.split(",")]
+    held = [(node, card) for node, ids in map(str.split, placed) for card in ids.split(",")]
     assert len(held) == len(set(held)) == 8 and len({node for node, _ in held}) == 4
 
 
 def test_two_jobs_that_each_want_every_card_both_finish():
     with ThreadPoolExecutor() as threads:
-        runs = [threads.submit(outcome, pool(each, waiting.units(range(60), 2))) for each in (PAIR, CARD)]
+        runs = [threads.submit(outcome, pool(layout, waiting.units(range(60), 2))) for layout in (PAIR, CARD)]
     assert [len(run.result()[0]) for run in runs] == [60, 60]
 
 
@@ -80,7 +80,7 @@ def test_idle_replicas_serve_the_next_stage_or_make_room_for_it_and_a_dead_one_i
     from jsvc.service.driver.ray_pool.idle_replicas import IdleReplicas
 
     def processes():
-        return {each for each in psutil.Process().children(recursive=True) if is_rank(each)}
+        return set(filter(is_rank, psutil.Process().children(recursive=True)))
 
     def stage(placement, items, **options):
         done, aside = outcome(pool(placement, waiting.units(items), idle=idle, **options))

@@ -1,0 +1,115 @@
+"""The runner without Ray: one replica in the caller's own process, which stays loaded from one job to the next."""
+
+import gc
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from ...jobs.model_run import ModelRun, Stage
+from ...schemas.errors import InputError, RunError
+from ...schemas.runtime.hardware import Node, Placement, Site
+from ...schemas.runtime.trials import Setup, Unit, VllmSetup
+from ...workers.devices.links import check_links
+from ...workers.devices.machine import this_machine
+from ...workers.engine import Engine, lens_bytes
+from ...workers.rank_actor import RankActor
+from .runner import RunnerEvent, RunnerEvents, fall_back_from_vllm, loading_event, report_event
+
+
+class _LocalRank(RankActor):
+    """A replica's only rank. It never calls `join`, which would change the caller's threads and environment."""
+
+    def __init__(self, setup: Setup, site: Site) -> None:
+        super().__init__(setup, site)
+        self._link = check_links(site, setup.engine)
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine
+
+
+class InProcessRunner:
+    """A `Runner` on all the cards that this process sees, as a pipeline if there are several, or else on the CPU.
+
+    A spec's `replicas`, `devices` and `parallel` have no say. An error or an interrupt in a stage may leave the engine
+    half way through a step, so the model is then dropped, and the next stage loads it again.
+    """
+
+    def __init__(self) -> None:
+        self._machine = this_machine()
+        cards = self._machine.cards
+        self._site = Site(Placement("pipeline" if cards > 1 else "single", max(cards, 1), bool(cards), 0))
+        self._rank: _LocalRank | None = None
+        self._weights: tuple[object, ...] = ()
+        self._room = 0
+
+    @property
+    def engine(self) -> Engine | None:
+        """The engine that `load` has made ready, if any."""
+        return self._rank.engine if self._rank else None
+
+    def nodes(self) -> list[Node]:
+        return [self._machine]
+
+    def load(self, setup: Setup, matrices: Mapping[int, Any] | None, revision: str) -> str:
+        """Make `engine` ready for a setup, on the loaded weights if they serve, and name the hardware.
+
+        `revision` is the commit or hash of the model's files, which a folder's name does not pin.
+        """
+        if self._rank and self._can_reuse(setup, matrices, revision):
+            rank, self._rank = self._rank, None  # It is not kept if the change fails.
+            hardware = rank.change(setup, matrices)
+        else:
+            self.close()
+            rank = _LocalRank(setup, self._site)
+            rank.fetch()
+            hardware = rank.load(matrices)
+            self._weights, self._room = (setup.model, revision, setup.engine), self._room_for(setup, matrices)
+        self._rank = rank
+        return hardware
+
+    def run(self, model_run: ModelRun[Any], stage: Stage) -> RunnerEvents:
+        wanted = stage.setup, stage.matrices, model_run.checkpoint.revision
+        yield loading_event(model_run, stage, self._site.placement, self._can_reuse(*wanted))
+        try:
+            hardware = self.load(*wanted)
+        except (InputError, RunError) as failure:
+            yield fall_back_from_vllm(model_run, stage, failure)
+            return
+        yield RunnerEvent(hardware=hardware)
+        try:
+            yield from self._feed(stage.units)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._rank:
+            self._rank.close()
+            self._rank = None
+        gc.collect()  # The next model needs the memory, also that of one which failed.
+        torch.cuda.empty_cache()
+
+    def _feed(self, units: Iterable[Unit]) -> RunnerEvents:
+        """Give the engine a unit whenever it has room, and otherwise let it work."""
+        assert self._rank
+        waiting, held = deque(units), dict[str, Unit]()
+        while waiting or held:
+            if waiting and (not held or self._rank.engine.has_room):
+                unit = waiting.popleft()
+                held[unit.name] = unit
+                yield report_event([self._rank.add(unit)], held)
+            else:
+                yield report_event([self._rank.work()], held)
+
+    def _can_reuse(self, setup: Setup, matrices: Mapping[int, Any] | None, revision: str) -> bool:
+        same = bool(self._rank) and self._weights == (setup.model, revision, setup.engine)
+        return same and self._room >= self._room_for(setup, matrices)
+
+    def _room_for(self, setup: Setup, matrices: Mapping[int, Any] | None) -> int:
+        """Return what loading must set aside: vLLM's longest trial, or the bytes of a pipeline's lens."""
+        if isinstance(setup, VllmSetup):
+            return setup.length
+        return lens_bytes(setup, matrices) if self._site.placement.parallel == "pipeline" else 0
