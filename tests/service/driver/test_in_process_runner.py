@@ -54,11 +54,11 @@ def test_one_loading_serves_several_jobs_with_the_rows_and_the_record_that_ray_g
 
 
 def test_units_share_a_batch(small, tmp_path, monkeypatch):
-    added, held, add, commit = [], [], HookedEngine.add, Store.commit
-    monkeypatch.setattr(HookedEngine, "add", lambda self, unit: added.append(unit) or add(self, unit))
-    monkeypatch.setattr(Store, "commit", lambda *arguments: held.append(len(added)) or commit(*arguments))
-    submit(small, tmp_path, runner=InProcessRunner())
-    assert held[0] == len(added) >= 3
+    calls, add, step = [], HookedEngine.add, HookedEngine.step
+    monkeypatch.setattr(HookedEngine, "add", lambda self, unit: calls.append("add") or add(self, unit))
+    monkeypatch.setattr(HookedEngine, "step", lambda self: calls.append("step") or step(self))
+    submit(changed(small, {"formats.raw.max_new_tokens": 2, "formats.chat": ...}), tmp_path, runner=InProcessRunner())
+    assert calls[:4] == ["add", "add", "add", "step"]
 
 
 @pytest.mark.parametrize(("owner", "method"), [(HookedEngine, "_finish"), (Store, "commit")])
