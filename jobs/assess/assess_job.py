@@ -26,7 +26,7 @@ class AssessJob(Job[AssessSpec, AssessRun]):
     def _plan_model_run(self, checkpoint: Checkpoint) -> AssessRun:
         return AssessRun(self.spec, self.store, self._tasks, checkpoint, self._fits)
 
-    def finish(self, record: JobRecord) -> None:
+    def conclude(self, record: JobRecord) -> None:
         """A model with a trial set aside gets no results: a mean of what happened to work would pass for the whole."""
         complete = [model_run for model_run in self.model_runs if not model_run.record.set_aside]
         results = {model_run.label: model_run.results() for model_run in complete}

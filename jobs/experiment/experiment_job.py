@@ -117,7 +117,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
             f"regraded, and {changed:,} changed."
         )
 
-    def finish(self, record: JobRecord) -> None:
+    def conclude(self, record: JobRecord) -> None:
         empty = [
             f"On {model_run.label}, {model_run.emptiness}." for model_run in self.model_runs if model_run.emptiness
         ]

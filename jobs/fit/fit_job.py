@@ -13,7 +13,7 @@ class FitJob(Job[FitSpec, FitRun]):
     def _plan_model_run(self, checkpoint: Checkpoint) -> FitRun:
         return FitRun(self.spec, self.store, self.items, checkpoint)
 
-    def finish(self, record: JobRecord) -> None:
+    def conclude(self, record: JobRecord) -> None:
         for model_run in self.model_runs:
             if not model_run.record.set_aside:  # A lens that lacks a passage would change on resumption.
                 model_run.write_lens()

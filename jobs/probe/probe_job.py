@@ -13,6 +13,6 @@ class ProbeJob(Job[ProbeSpec, ProbeRun]):
     def _plan_model_run(self, checkpoint: Checkpoint) -> ProbeRun:
         return ProbeRun(self.spec, self.store, self.items, checkpoint)
 
-    def finish(self, record: JobRecord) -> None:
+    def conclude(self, record: JobRecord) -> None:
         rows = {model_run.label: model_run.learn() for model_run in self.model_runs if not model_run.record.set_aside}
         self.store.replace("assessments", record.job, rows)
