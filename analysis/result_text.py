@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..schemas.runtime.records import Cell, Estimate, JobRecord, Registration
+from ..schemas.runtime.records import CellSummary, Estimate, JobRecord, Registration
 from .statistics.resampling import ALPHA
 
 Table = dict[str, list[Any]]
@@ -13,7 +13,7 @@ _LONGEST_CURVES = 60
 """The most estimates by window that a table shows. Beyond that, sweeps would bury the other estimates."""
 
 
-class Estimates:
+class EstimateTables:
     """A job's estimates as tables, with numbered warnings. Accuracies, which are in points, have a separate table."""
 
     def __init__(self, record: JobRecord) -> None:
@@ -53,10 +53,10 @@ class Estimates:
         }
 
 
-def cell_table(record: JobRecord, cells: Sequence[Cell]) -> Table:
+def cell_table(record: JobRecord, cells: Sequence[CellSummary]) -> Table:
     """Return the table of cells: their trials, accuracy, truncation, edit share and means of metrics."""
 
-    def metric(name: str) -> Callable[[Cell], str | None]:
+    def metric(name: str) -> Callable[[CellSummary], str | None]:
         return lambda cell: None if (mean := cell.metrics.get(name)) is None else f"{mean:.4g}"
 
     columns: dict[str, Callable[[Any], Any]] = {
@@ -114,7 +114,7 @@ def _verdict(row: Estimate) -> str | None:
     return row.note and f"none: {row.note}"
 
 
-def _limit(row: Cell | Estimate) -> int | None:
+def _limit(row: CellSummary | Estimate) -> int | None:
     return row.token_limit if row.token_limit > 0 else None
 
 

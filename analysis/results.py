@@ -7,7 +7,7 @@ import numpy as np
 
 from ..schemas.errors import quote
 from ..schemas.runtime.records import POOLED, Estimate
-from ..schemas.runtime.records import Cell as Summary
+from ..schemas.runtime.records import CellSummary as Summary
 from ..storage.store import Store
 from .design import NO_WINDOW, WHOLE, Cell, Design, ModelTrials
 from .metrics.item_columns import ItemColumns
@@ -31,7 +31,7 @@ class Results:
     """Those that belong to no one estimate."""
 
 
-def check(design: Design) -> dict[str, list[Cell]]:
+def check_design(design: Design) -> dict[str, list[Cell]]:
     """Refuse a metric or a contrast that can't be worked out; return the cells that each contrast compares."""
     return {contrast.name: contrast.cells for contrast in _compile(design)[1]}
 

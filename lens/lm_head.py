@@ -25,7 +25,7 @@ _BLOCK = 64
 _SCORES = {"cpu": 7 << 20, "cuda": 1 << 28}
 
 
-class Share(NamedTuple):
+class VocabularyShard(NamedTuple):
     """One rank's place among those that divide the vocabulary."""
 
     rank: int
@@ -73,7 +73,9 @@ class _TokenRange:
 class LMHead:
     """A model's final norm and unembedding, which score and rank the vocabulary for any hidden state."""
 
-    def __init__(self, norm: nn.Module, unembedding: nn.Linear, vocabulary: int, share: Share | None = None) -> None:
+    def __init__(
+        self, norm: nn.Module, unembedding: nn.Linear, vocabulary: int, share: VocabularyShard | None = None
+    ) -> None:
         self.norm, self._share = norm, share
         self.weight: Float[Tensor, "head d"] = _whole(unembedding.weight)
         self.bias: Tensor | None = _whole(unembedding.bias)
@@ -117,7 +119,7 @@ class LMHead:
             normed = self.norm(hidden[rows].to(self.weight.dtype))
             found.append(scored.top(normed, k, None if without is None else without[rows]))
         keys = torch.stack(share.exchange(torch.cat(found)), dim=1) if share else torch.cat(found)[:, None]
-        return _ids(keys[:, :, :-1].flatten(1).topk(k).values), keys[:, :, -1].all(1) & sound(hidden)
+        return _ids(keys[:, :, :-1].flatten(1).topk(k).values), keys[:, :, -1].all(1) & has_finite_norm(hidden)
 
     def chunks(self, rows: int) -> list[slice]:
         """Split this many rows into even slices, so that memory never holds all rows' scores."""
@@ -134,7 +136,7 @@ def norm_gain(norm: nn.Module, width: int, device: torch.device) -> Float[Tensor
     return (norm(1e4 * signs) - norm(-1e4 * signs)) / (2 * signs)
 
 
-def sound(hidden: Float[Tensor, "rows d"]) -> Bool[Tensor, " rows"]:
+def has_finite_norm(hidden: Float[Tensor, "rows d"]) -> Bool[Tensor, " rows"]:
     """Return whether each state's squared norm is finite.
 
     One that overflows would be normalised to zeros, and every token would tie.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .axes import Bool, Float, Int
 from .lens import Lens
-from .lm_head import sound, top_of
+from .lm_head import has_finite_norm, top_of
 
 
 def read(
@@ -34,7 +34,7 @@ def read(
         ids, best = top_of(scores, max(top, 1))
         chunks.append((ids[:, :top], ranks_of(scores, tracked[rows]), best.isfinite()))
     ids, ranks, finite = map(torch.cat, zip(*chunks, strict=True))
-    return ids, ranks, finite & sound(transported)
+    return ids, ranks, finite & has_finite_norm(transported)
 
 
 def ranks_of(

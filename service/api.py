@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from ..schemas.errors import InputError, RunError, about, quote, suggest
-from ..schemas.loading.overrides import Change, list_changes
+from ..schemas.loading.overrides import Override, list_overrides
 from ..schemas.loading.spec_files import SpecSource, read_specs, read_written
 from ..schemas.runtime.hardware import Node
 from ..schemas.runtime.records import JobRecord
@@ -53,7 +53,7 @@ def submit(
         if runner:
             raise InputError(f"a runner can't run on the cluster at {quote(address)}. Drop it, or pass address=''.")
         records = []
-        for answer in head_calls.submit(address, store, read_written(spec, list_changes(changes, limit))):
+        for answer in head_calls.submit(address, store, read_written(spec, list_overrides(changes, limit))):
             record = JobRecord.model_validate(answer["record"])
             if listener := on_done if answer["ended"] else on_start:
                 listener(record)
@@ -63,7 +63,7 @@ def submit(
         return list({record.job: record for record in records}.values())
     if not wait:
         raise InputError("--no-wait needs a cluster that outlasts the command. Run `jsvc up`, and give its --address.")
-    plan, nodes = _plan(spec, store, list_changes(changes, limit), runner)
+    plan, nodes = _plan(spec, store, list_overrides(changes, limit), runner)
     from .driver.job_driver import run
     from .driver.preflight import in_turn, prepare
 
@@ -82,8 +82,8 @@ def dry_run(
 ) -> list[dict[str, Any]]:
     """Return what `submit` would run of each job: its stages' trials, placement and memory. It needs no weights."""
     if address := chosen_address(address):
-        return head_calls.rehearse(address, "dry_run", store, read_written(spec, list_changes(changes, limit)))
-    plan, nodes = _plan(spec, store, list_changes(changes, limit))
+        return head_calls.rehearse(address, "dry_run", store, read_written(spec, list_overrides(changes, limit)))
+    plan, nodes = _plan(spec, store, list_overrides(changes, limit))
     from .driver.preflight import preflight
 
     with _naming(spec):
@@ -101,9 +101,9 @@ def pilot(
 ) -> list[dict[str, Any]]:
     """Estimate the seconds that `submit` would take for each job, by a run of its first `items`. It stores nothing."""
     if address := chosen_address(address):
-        written = read_written(spec, list_changes(changes, limit))
+        written = read_written(spec, list_overrides(changes, limit))
         return head_calls.rehearse(address, "pilot", store, written, items=items)
-    plan, nodes = _plan(spec, store, list_changes(changes, limit))
+    plan, nodes = _plan(spec, store, list_overrides(changes, limit))
     from .operations.piloting import estimate
 
     with _naming(spec):
@@ -118,7 +118,7 @@ def validate(
     limit: int | None = None,
 ) -> list[dict[str, Any]]:
     """Check a spec and its items without weights or Ray, and return each job's counts, layers and prompts by model."""
-    plan, _ = _plan(spec, store, list_changes(changes, limit))
+    plan, _ = _plan(spec, store, list_overrides(changes, limit))
     return [
         {
             "job": job.spec.name,
@@ -216,7 +216,7 @@ def _naming(spec: SpecSource) -> AbstractContextManager[None]:
 
 
 def _plan(
-    spec: SpecSource, store: str | Path | None, changes: list[Change], runner: "Runner | None" = None
+    spec: SpecSource, store: str | Path | None, changes: list[Override], runner: "Runner | None" = None
 ) -> tuple["Plan", list[Node]]:
     specs, opened = read_specs(spec, changes), Store(store)
     from ..jobs.planning import Plan  # Only now, so that a slip in the spec is reported before torch has loaded.

@@ -14,7 +14,7 @@ from ...schemas.runtime.tables import MAIN_TABLES
 from ...schemas.runtime.trials import Key
 from ...storage.sql import connect, explain_failure
 from ...storage.store import Store
-from ..result_text import Estimates, cell_table, describe_registration, tests_in
+from ..result_text import EstimateTables, cell_table, describe_registration, tests_in
 from . import browser_data, figures
 from .methods import methods
 from .reported_job import ReportedJob
@@ -68,7 +68,7 @@ def _section(job: ReportedJob, job_count: int) -> dict[str, Any]:
         "record": record,
         "registration": describe_registration(record.registration) if record.registration and record.contrasts else [],
         "tests": tests_in(record),
-        "estimates": Estimates(record),
+        "estimates": EstimateTables(record),
         "cells": cell_table(record, job.cells),
         "figures": list(figures.of_one_job(job)),
         "grids": browser_data.grids(job, _FOR_GRIDS // job_count),

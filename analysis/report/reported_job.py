@@ -7,7 +7,7 @@ from typing import Any
 
 import duckdb
 
-from ...schemas.runtime.records import Cell, JobRecord
+from ...schemas.runtime.records import CellSummary, JobRecord
 from ...schemas.spec.kinds import KINDS, Spec
 
 Rows = list[dict[str, Any]]
@@ -38,9 +38,9 @@ class ReportedJob:
         return [row | {"cell": name} for cell, name in self.cell_names.items() for row in groups[cell]]
 
     @cached_property
-    def cells(self) -> Sequence[Cell]:
+    def cells(self) -> Sequence[CellSummary]:
         """The summary of each cell: as the job's end made it, or else as the rows stand."""
-        return self.record.cells or [Cell.model_validate(row) for row in self.by_cell("FROM cells($job)")]
+        return self.record.cells or [CellSummary.model_validate(row) for row in self.by_cell("FROM cells($job)")]
 
     def whose(self, model: str, name: str) -> str:
         """Return a label, followed by its model where the job has several."""

@@ -15,7 +15,7 @@ from ...schemas.errors import about, quote
 from ...schemas.fields.layers import Layers, describe_layers, resolve_layers
 from ...schemas.loading.documents import parse_json, read_text
 from ...schemas.runtime.hardware import Footprint
-from ...schemas.runtime.lens_trials import LOGIT, AssessSetup, Measure, Question, Value
+from ...schemas.runtime.lens_trials import LOGIT, AssessmentRow, AssessSetup, LabelledPrompt, MeasureTrial
 from ...schemas.runtime.records import ModelRecord
 from ...schemas.runtime.trials import EngineName, Key, Unit, digest
 from ...schemas.spec.kinds.assess_spec import AssessSpec
@@ -103,16 +103,16 @@ class AssessRun(ModelRun[AssessSpec]):
             seed=spec.seed,
         )
 
-    def _plan_measures(self) -> Iterator[Measure]:
+    def _plan_measures(self) -> Iterator[MeasureTrial]:
         wanted, work = self.spec.measures, sum(map(len, self._setup.passages))
         for lens in self._lenses:
             for kind in ("curves", "decomposition"):
                 for layer in self._layers if kind in wanted else ():
-                    yield Measure(f"the {kind} of {lens} at layer {layer}", kind, lens, layer, work)
+                    yield MeasureTrial(f"the {kind} of {lens} at layer {layer}", kind, lens, layer, work)
             if "curves" in wanted and lens != LOGIT:  # The logit lens's directions are the same at every layer.
-                yield Measure(f"the geometry of {lens}", "geometry", lens, -1, work)
+                yield MeasureTrial(f"the geometry of {lens}", "geometry", lens, -1, work)
             if "damage" in wanted:
-                yield Measure(f"the damage of {lens}", "damage", lens, -1, work)
+                yield MeasureTrial(f"the damage of {lens}", "damage", lens, -1, work)
 
     @property
     def trial_count(self) -> int:
@@ -174,7 +174,7 @@ class AssessRun(ModelRun[AssessSpec]):
         return assess_footprint(self.checkpoint, self.spec.max_tokens, "decomposition" in self.spec.measures)
 
     def stages(self) -> Iterator[Stage]:
-        def left(trials: Sequence[Question | Measure]) -> dict[str, list[Question | Measure]]:
+        def left(trials: Sequence[LabelledPrompt | MeasureTrial]) -> dict[str, list[LabelledPrompt | MeasureTrial]]:
             return {trial.item: [trial] for trial in trials if trial.item not in self._outputs}
 
         units = self._cut_into_units(0, left(self._questions), _QUESTIONS_PER_UNIT)
@@ -192,12 +192,14 @@ class AssessRun(ModelRun[AssessSpec]):
 
     def results(self) -> tuple[Rows, Rows]:
         """Return the rows of `assessments` and of `ranks`, and put the verdict in the record."""
-        values: dict[str, list[Value]] = {lens: [] for lens in self._lenses}
+        values: dict[str, list[AssessmentRow]] = {lens: [] for lens in self._lenses}
         for measure in self._measures:
-            values[measure.lens] += [Value(*row) for row in self._outputs[measure.item]]
+            values[measure.lens] += [AssessmentRow(*row) for row in self._outputs[measure.item]]
         for found in values.values():
             band = suggest_band(found)
-            found += [Value("band", "", at.layer, at.layer in band, at.n) for at in found if at.measure == "kurtosis"]
+            found += [
+                AssessmentRow("band", "", at.layer, at.layer in band, at.n) for at in found if at.measure == "kurtosis"
+            ]
 
         lines, recall, items = [], None, self._scored_items()
         for name, recipe in self.record.provenance["lenses"].items():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ...schemas.fields.layers import describe_layers
-from ...schemas.runtime.lens_trials import LOGIT, Value
+from ...schemas.runtime.lens_trials import LOGIT, AssessmentRow
 from .recall import ALL_TASKS, MEASURES, Lead, Recall
 
 _FEWEST_ITEMS = 10
@@ -13,7 +13,7 @@ _MOST_DAMAGE = 0.1
 _OUTPUT = 0.5
 
 
-def suggest_band(values: Sequence[Value]) -> list[int]:
+def suggest_band(values: Sequence[AssessmentRow]) -> list[int]:
     """Return the layers round the autocorrelation's peak that have at least half of it.
 
     Only those count that come before the output takes over.
@@ -27,7 +27,7 @@ def suggest_band(values: Sequence[Value]) -> list[int]:
     return [layer for layer in layers if not any(min(layer, peak) <= dip <= max(layer, peak) for dip in low)]
 
 
-def recall_table(title: str, recall: Recall, values: Mapping[str, Sequence[Value]]) -> list[str]:
+def recall_table(title: str, recall: Recall, values: Mapping[str, Sequence[AssessmentRow]]) -> list[str]:
     """Return the lines of a table of each lens's recall, by task and beside its baselines."""
     columns = {task: ("recall", task) for task in recall.sizes}
     headings = [*columns, "mean", "random word", "other item's"]
@@ -40,7 +40,7 @@ def recall_table(title: str, recall: Recall, values: Mapping[str, Sequence[Value
     return [title, *("  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in rows)]
 
 
-def verdict(lens: str, values: Sequence[Value], recall: Recall | None, seed: int) -> list[str]:
+def verdict(lens: str, values: Sequence[AssessmentRow], recall: Recall | None, seed: int) -> list[str]:
     """Return the lines that say whether one lens can be trusted, and on what evidence."""
     faults, lines, judged = [], [], False
     if recall and len({item.cluster for item in recall.items}) >= _FEWEST_ITEMS:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...analysis.statistics.resampling import interval, means, ratios
 from ...prompts.words import Words
-from ...schemas.runtime.lens_trials import Question, Value
+from ...schemas.runtime.lens_trials import AssessmentRow, LabelledPrompt
 from ...schemas.runtime.trials import digest
 from ..resources.task_items import Labelled
 
@@ -23,7 +23,7 @@ ALL_TASKS = "*"
 MEASURES = ("recall", "recall_unrelated", "recall_shuffled")
 
 
-def with_baselines(labelled: Sequence[Labelled], words: Words, seed: int) -> list[Question]:
+def with_baselines(labelled: Sequence[Labelled], words: Words, seed: int) -> list[LabelledPrompt]:
     """Return the items' questions, each with random words and other items' words added to its own.
 
     A random word shows what chance gives. Another item's word shows what a lens gives that ignores the prompt.
@@ -73,7 +73,7 @@ class Recall:
             rows.append([hits[:, self._best_of].any(1).mean(), *hits.mean(0)])
         return np.array(rows)
 
-    def values(self, lens: str) -> Iterator[Value]:
+    def values(self, lens: str) -> Iterator[AssessmentRow]:
         """Yield a lens's recall and its baselines, by task and layer. Layer -1 stands for the best layer."""
         tasks = np.array([item.task for item in self.items])
         for measure in MEASURES:
@@ -82,7 +82,7 @@ class Recall:
             for task, row in (means | {ALL_TASKS: np.mean([*means.values()], 0)}).items():
                 count = self.sizes.get(task, len(self.items))
                 for layer, value in zip([-1, *self._layers], row.tolist(), strict=True):
-                    yield Value(measure, task, layer, value, count)
+                    yield AssessmentRow(measure, task, layer, value, count)
 
     def lead(self, lens: str, baseline: tuple[str, str], seed: int) -> Lead:
         """Return a lens's lead over a baseline, which is a lens and a measure, paired by item."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ...analysis.design import ControlPair, Design, DesignItem, Family, ModelTrials
-from ...analysis.results import check, plan_tests
+from ...analysis.results import check_design, plan_tests
 from ...schemas.runtime.records import JobRecord
 from ...schemas.spec.conditions import seeds_of, sweep_of
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
@@ -79,7 +79,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
 
     def _check(self) -> None:
         self._on_one_engine = {}
-        for name, cells in check(self._design).items():
+        for name, cells in check_design(self._design).items():
             if self.spec.contrasts[name].confirmatory:
                 self._on_one_engine[name] = list(map(".".join, cells))
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...analysis.design import Design
 from ...analysis.grading import GRADER_VERSION
-from ...analysis.results import check
+from ...analysis.results import check_design
 from ...prompts.items import Item
 from ...prompts.templates import ItemFields, field_text
 from ...schemas.errors import InputError, quote
@@ -71,7 +71,7 @@ def regrade(
         mended = {name for model in record.models for name in _mend(model, rows, stored, items)}
         grades = {model: _grades(grade, rows[model], stored[model]) for model in rows}
         if analysed := last_analysed(store, record):
-            check(design := _with_items(analysed[0], record, rows[analysed[1][0].model]))
+            check_design(design := _with_items(analysed[0], record, rows[analysed[1][0].model]))
 
         _record_the_change(record, grade, len(mended))
         if analysed:

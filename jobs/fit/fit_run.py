@@ -13,7 +13,7 @@ from ...prompts.items import Item
 from ...schemas.errors import InputError, about, quote
 from ...schemas.fields.layers import describe_layers, resolve_layers
 from ...schemas.runtime.hardware import Footprint
-from ...schemas.runtime.lens_trials import GROUP_BYTES, FitSetup, Passage, Sums
+from ...schemas.runtime.lens_trials import GROUP_BYTES, FitSetup, JacobianSums, Passage
 from ...schemas.runtime.records import ModelRecord
 from ...schemas.runtime.trials import EngineName, Unit, digest
 from ...schemas.spec.kinds.fit_spec import FitSpec
@@ -24,7 +24,7 @@ from ..resources.checkpoint import Checkpoint
 from ..resources.footprint import fit_footprint
 from ..resources.lens_sources import check_output
 from ..resources.passages import tokenise_passages
-from ..resources.stored_sums import StoredSums, lens_file
+from ..resources.stored_sums import StoredSums, matrices_file
 from .jpp_stages import JppStages
 
 # With a tolerance, the error is looked at after this many passages, and then whenever half as many again are in.
@@ -109,7 +109,7 @@ class FitRun(ModelRun[FitSpec]):
         if self._experts:
             self._experts.load_routers(bool(summed))
         self._count_done()
-        path = None if self._next_round() else self.store.fetch(self.spec.name, lens_file(self.label))
+        path = None if self._next_round() else self.store.fetch(self.spec.name, matrices_file(self.label))
         self.finished = bool(path and read_lens(path).recipe.get("fingerprint") == self._fingerprint)
 
     def _layers_lacking(self, item: str) -> list[int]:
@@ -167,13 +167,13 @@ class FitRun(ModelRun[FitSpec]):
         columns = (self._cut_into_units(0, by_item, math.ceil(len(items) / 64)) for by_item in by_layers.values())
         return list(filter(None, chain.from_iterable(zip_longest(*columns))))
 
-    def _commit(self, unit: Unit, sums: Mapping[int, Sums]) -> None:
+    def _commit(self, unit: Unit, sums: Mapping[int, JacobianSums]) -> None:
         self._sums.add(unit.trials, sums)
         self._count_done()
 
     def write_lens(self) -> None:
         """Store the lens unless it is there already, copy it to the spec's `output`, and describe it in the record."""
-        job, name, output = self.spec.name, lens_file(self.label), self.spec.output
+        job, name, output = self.spec.name, matrices_file(self.label), self.spec.output
         if not self.finished:
             sums, experts = self._sums, self._experts
             matrices = {layer: experts.matrix(sums, layer) if experts else sums.mean(layer) for layer in self.layers}

@@ -13,14 +13,14 @@ from ...lens.files.lens_file import read_matrices, write_matrices
 from ...lens.fitting.jpp_mixture import Mixture, expert_matrices
 from ...prompts.items import pin, read_items
 from ...schemas.errors import InputError, about
-from ...schemas.runtime.lens_trials import Clustering, ExpertSetup, Ids, Mixing
+from ...schemas.runtime.lens_trials import ClusteringTrial, ExpertSetup, Ids, MixingTrial
 from ...schemas.runtime.trials import Unit, digest
 from ...schemas.spec.kinds.fit_spec import ExpertsSpec, FitSpec
 from ...storage.store import Store
 from ..model_run import Stage
 from ..resources.checkpoint import Checkpoint
 from ..resources.passages import tokenise_passages
-from ..resources.stored_sums import StoredSums, lens_file
+from ..resources.stored_sums import StoredSums, matrices_file
 from ..resources.task_items import Labelled, TaskItems, read_tasks
 
 _CLUSTER_PASSAGES, _QUESTIONS_PER_UNIT = 1000, 64
@@ -39,7 +39,7 @@ class JppStages:
         passages: Sequence[Ids],
     ) -> None:
         self._fit, self._spec, self._store, self._layers = fit, spec, store, layers
-        self._file = lens_file(checkpoint.spec.label, "routers")
+        self._file = matrices_file(checkpoint.spec.label, "routers")
         with about("tasks"):
             self._tasks = TaskItems(spec.tasks, read_tasks(spec.tasks), spec.recall, checkpoint)
         self._questions = [item.question for item in self._tasks.labelled]
@@ -53,7 +53,7 @@ class JppStages:
         if (positions := sum(len(ids) - 1 - fit.skip_first for ids in passages)) < clusters.count:
             raise InputError(f"clusters.count is {clusters.count}, and the text has {positions} positions. Add text.")
         count, dimensions = clusters.count, clusters.dimensions
-        self._clustering = Clustering("the clusters", tuple(passages), fit.skip_first, count, dimensions, fit.seed)
+        self._clustering = ClusteringTrial("the clusters", tuple(passages), fit.skip_first, count, dimensions, fit.seed)
         self.routers: dict[int, Any] = {}
         self._clustered = 0  # The passages that the routers were fitted on.
         self._outputs: dict[str, tuple[int, Any]] = {}  # By item: the model's next token, and the states.
@@ -107,7 +107,7 @@ class JppStages:
             )
 
     def _commit_preparation(self, unit: Unit, outputs: Mapping[str, Any]) -> None:
-        if not isinstance(unit.trials[0], Clustering):
+        if not isinstance(unit.trials[0], ClusteringTrial):
             self._outputs |= outputs
             return
         self.routers, self._clustered = outputs[self._clustering.item], len(self._clustering.passages)
@@ -143,7 +143,7 @@ class JppStages:
             layer: torch.einsum("ets,is->iet", self._experts(sums, layer), at_layer).contiguous().numpy()
             for layer, at_layer in zip(self._layers, states, strict=True)
         }
-        trials = [Mixing(_weights_of(layer), layer, pairs, self._spec.recall.k) for layer in self._layers]
+        trials = [MixingTrial(_weights_of(layer), layer, pairs, self._spec.recall.k) for layer in self._layers]
         units = [Unit(f"weights-{trial.layer}", (trial,)) for trial in trials]
         return Stage(self._setup, transported, units, lambda unit, outputs: self._mixtures.update(outputs))
 

@@ -24,7 +24,7 @@ from ...storage.store import Store
 from ..model_run import ModelRun, Stage, changed
 from ..resources.checkpoint import Checkpoint
 from ..resources.footprint import generation_footprint
-from ..resources.stored_sums import lens_file
+from ..resources.stored_sums import matrices_file
 
 
 class ProbeRun(ModelRun[ProbeSpec]):
@@ -146,7 +146,7 @@ class ProbeRun(ModelRun[ProbeSpec]):
             vectors[layer] = torch.tensor((high - low) / np.linalg.norm(high - low))
             accuracy[layer] = float(((((states - (low + high) / 2) @ (high - low)) > 0) == second)[held].mean())
         recipe = {"from": self._classes[0], "to": self._classes[1], "identity": self.identity}
-        with self.store.writing(name, lens_file(self.label, "probe")) as path:
+        with self.store.writing(name, matrices_file(self.label, "probe")) as path:
             write_matrices(path, "u", vectors, model=self.checkpoint.spec.id, method="probe", recipe=recipe)
 
         count, commonest = int(held.sum()), max(second[held].mean(), 1 - second[held].mean())

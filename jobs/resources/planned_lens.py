@@ -16,7 +16,7 @@ from ...storage.store import Store
 from .checkpoint import Checkpoint
 from .earlier_jobs import Jobs, models_of
 from .lens_sources import fetch, open_lens
-from .stored_sums import lens_file
+from .stored_sums import matrices_file
 
 _RISKS = {
     "related": "Even between a base model and its instruct twin or a quantised copy, edits can do damage",
@@ -77,7 +77,7 @@ class PlannedLens:
         labels = [model.label] if model.label in ids else [label for label in ids if ids[label] == model.id] or [*ids]
         if len(labels) > 1:
             raise InputError(f"{quote(source)} has lenses for {quote(labels)}. Give this model one of those labels.")
-        self._stored, self._fit = (source.removeprefix("job:"), lens_file(labels[0])), model_runs.get(labels[0])
+        self._stored, self._fit = (source.removeprefix("job:"), matrices_file(labels[0])), model_runs.get(labels[0])
 
     @cached_property
     def _fetched(self) -> Path:

@@ -7,7 +7,7 @@ from ...schemas.errors import InputError, quote
 from ...storage.store import Store
 from .checkpoint import Checkpoint
 from .earlier_jobs import Jobs, models_of
-from .stored_sums import lens_file
+from .stored_sums import matrices_file
 
 
 class PlannedProbe:
@@ -26,7 +26,7 @@ class PlannedProbe:
             self.layers, self.identity = tuple(vectors), metadata["recipe"]["identity"]
 
     def _read(self) -> tuple[dict[int, Any], dict[str, Any]]:
-        if not (path := self._store.fetch(self._job, lens_file(self._label, "probe"))):
+        if not (path := self._store.fetch(self._job, matrices_file(self._label, "probe"))):
             raise InputError(f"the vectors of 'job:{self._job}' have gone from the store. Submit that probe again.")
         return read_matrices(path, "u")
 

@@ -14,12 +14,12 @@ from torch import Tensor
 from ...lens.files.lens_file import read_matrices, write_matrices
 from ...lens.fitting.jacobian import standard_error
 from ...schemas.errors import about
-from ...schemas.runtime.lens_trials import Passage, Sums
+from ...schemas.runtime.lens_trials import JacobianSums, Passage
 from ...schemas.runtime.trials import digest
 from ...storage.store import Store
 
 
-def lens_file(label: str, kind: str = "lens") -> str:
+def matrices_file(label: str, kind: str = "lens") -> str:
     """Return the name, among a job's files, of one model's lens or of other matrices of that `kind`."""
     return f"{kind}-{percent_encode(label, safe='')}.safetensors"
 
@@ -33,13 +33,13 @@ class StoredSums:
         """By layer and item, the fingerprint of each passage in the sums."""
 
     def _read(self, layer: int) -> tuple[Tensor | None, dict[str, Any]]:
-        if not (path := self._store.fetch(self._job, lens_file(self._label, f"sums.{layer}"))):
+        if not (path := self._store.fetch(self._job, matrices_file(self._label, f"sums.{layer}"))):
             return None, {}
         with about(repr(str(path))):
             matrices, metadata = read_matrices(path, "sum")
         return matrices[layer], metadata["recipe"]
 
-    def add(self, passages: Sequence[Passage], by_layer: Mapping[int, Sums]) -> None:
+    def add(self, passages: Sequence[Passage], by_layer: Mapping[int, JacobianSums]) -> None:
         """Add these passages' sums to the stored ones. Each layer's file is replaced atomically."""
         for layer, sums in by_layer.items():
             jacobians, stored = self._read(layer)
@@ -50,7 +50,7 @@ class StoredSums:
                 "squares": stored.get("squares", 0) + sums.squares,
             }
             total = torch.tensor(sums.jacobians).add_(0 if jacobians is None else jacobians)
-            with self._store.writing(self._job, lens_file(self._label, f"sums.{layer}")) as path:
+            with self._store.writing(self._job, matrices_file(self._label, f"sums.{layer}")) as path:
                 write_matrices(path, "sum", {layer: total}, model="", method="", recipe=recipe)
             self.passages[layer] = recipe["passages"]
 

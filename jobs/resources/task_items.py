@@ -7,7 +7,7 @@ from ...prompts.items import Item, field_text, pin, read_items
 from ...prompts.tokenising import tokenise_raw
 from ...prompts.words import Words
 from ...schemas.errors import InputError, about, quote, suggest
-from ...schemas.runtime.lens_trials import Ids, Question
+from ...schemas.runtime.lens_trials import Ids, LabelledPrompt
 from ...schemas.runtime.trials import digest
 from ...schemas.spec.task_spec import RecallSpec, TaskSpec
 from .checkpoint import Checkpoint
@@ -28,7 +28,7 @@ class Labelled:
     """An item whose intermediate words a lens should show, with its prompt as tokens."""
 
     task: str
-    question: Question
+    question: LabelledPrompt
     intermediates: tuple[str, ...]
     """The words that have a one-token spelling, in the order of the question's words."""
     target: str | None
@@ -96,11 +96,11 @@ class TaskItems:
                 words[word] = tuple(sorted(spellings))
         if not words:
             return None
-        question = Question(item.id, ids, position, tuple(words.values()))
+        question = LabelledPrompt(item.id, ids, position, tuple(words.values()))
         cluster = item.id if item.cluster is None else f"{task}/{item.cluster}"
         return Labelled(task, question, tuple(words), target, cluster, digest(prompt.strip())[:12])
 
-    def masked(self, scored: Iterable[Question]) -> Ids:
+    def masked(self, scored: Iterable[LabelledPrompt]) -> Ids:
         """Return the tokens that no ranking counts. Those that spell a word which is looked for are spared."""
         if self._recall.vocabulary == "all":
             return ()

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import InputError, about, quote, suggest
 from .documents import read_documents
-from .overrides import Change, changed
+from .overrides import Override, overridden
 
 _ONE_OF = {"model": "models", "models": "model"}
 
@@ -48,5 +48,5 @@ def _differing(original: Mapping[str, Any], job: Mapping[str, Any]) -> dict[str,
         if key != "like":
             copy.pop(_ONE_OF.get(key, ""), None)
             with about(key):
-                copy = changed(copy, Change(None, tuple(str(key).split(".")), ... if value is None else value, ""))
+                copy = overridden(copy, Override(None, tuple(str(key).split(".")), ... if value is None else value, ""))
     return copy

@@ -13,7 +13,7 @@ _MAIN_KEYS_WITHIN = {"models": "id", "contrasts": "of"}
 
 
 @dataclass(frozen=True)
-class Change:
+class Override:
     """One override of a spec's field, from `--set`, `--limit` or a key beside `like`."""
 
     job: str | None
@@ -25,18 +25,18 @@ class Change:
     """How the user gave it, for messages."""
 
 
-def list_changes(values: Mapping[str, Any] | None, limit: int | None) -> list[Change]:
+def list_overrides(values: Mapping[str, Any] | None, limit: int | None) -> list[Override]:
     """Return the overrides that `--set` and `--limit` ask for. `values` are by dotted path, or `JOB:path`."""
     changes = []
     for key, value in (values or {}).items():
         job, _, path = key.rpartition(":")
         if not all(path.split(".")):
             raise InputError(f"--set: {quote(key)} is not a field. Write one such as model.dtype, or JOB:model.dtype.")
-        changes.append(Change(job or None, tuple(path.split(".")), value, f"--set {key}"))
-    return changes if limit is None else [*changes, Change(None, ("items", "limit"), limit, "--limit")]
+        changes.append(Override(job or None, tuple(path.split(".")), value, f"--set {key}"))
+    return changes if limit is None else [*changes, Override(None, ("items", "limit"), limit, "--limit")]
 
 
-def apply(change: Change, jobs: Sequence[Any]) -> dict[int, Any]:
+def apply(change: Override, jobs: Sequence[Any]) -> dict[int, Any]:
     """Return the jobs that an override is for, as changed, by their place in the file.
 
     It is for the job that it names, or else for those whose kind has the field. If no kind has it, it is for all, so
@@ -50,10 +50,10 @@ def apply(change: Change, jobs: Sequence[Any]) -> dict[int, Any]:
                 raise InputError(f"the spec has no job {quote(change.job)}. {suggest(change.job, names)}")
             chosen = {n: job for n, job in chosen.items() if job.get("name") == change.job}
         chosen = {n: job for n, job in chosen.items() if _has_field(job, change.path[0])} or chosen
-        return {n: changed(job, change) for n, job in chosen.items()}
+        return {n: overridden(job, change) for n, job in chosen.items()}
 
 
-def changed(job: Mapping[str, Any], change: Change) -> dict[str, Any]:
+def overridden(job: Mapping[str, Any], change: Override) -> dict[str, Any]:
     """Return a copy of a job with one override made."""
     return _with(job, (), change)
 
@@ -63,7 +63,7 @@ def _has_field(job: Mapping[str, Any], field: str) -> bool:
     return kind is None or field in kind.model_fields
 
 
-def _with(section: Any, place: tuple[str, ...], change: Change) -> Any:
+def _with(section: Any, place: tuple[str, ...], change: Override) -> Any:
     """Return the section at `place` with the override made. It is a copy: a YAML alias lets fields share a section."""
     if place == change.path:
         return change.value

@@ -14,7 +14,7 @@ from ..spec.kinds import KINDS, Spec
 from ..spec.kinds.job_spec import JobSpec
 from .documents import Document, check_size, read_documents
 from .like import written_out
-from .overrides import Change, apply
+from .overrides import Override, apply
 
 SpecSource = str | Path | Mapping[str, Any] | Sequence[Mapping[str, Any] | Spec]
 
@@ -29,12 +29,12 @@ class WrittenSpecs:
     specs: list[Spec]
 
 
-def read_specs(source: SpecSource, changes: Sequence[Change] = ()) -> list[Spec]:
+def read_specs(source: SpecSource, changes: Sequence[Override] = ()) -> list[Spec]:
     """Return the validated jobs of a spec file, or of mappings given in Python, in order."""
     return read_written(source, changes).specs
 
 
-def read_written(source: SpecSource, changes: Sequence[Change] = (), folder: Path | None = None) -> WrittenSpecs:
+def read_written(source: SpecSource, changes: Sequence[Override] = (), folder: Path | None = None) -> WrittenSpecs:
     """Return a spec's jobs both as plain data and validated. The paths of mappings start at `folder`, if given."""
     if not isinstance(source, str | Path):
         jobs = [source] if isinstance(source, Mapping) else source
@@ -45,12 +45,12 @@ def read_written(source: SpecSource, changes: Sequence[Change] = (), folder: Pat
         return _validate(documents, path.absolute().parent, changes)
 
 
-def _validate(documents: Sequence[Document], folder: Path, changes: Sequence[Change]) -> WrittenSpecs:
+def _validate(documents: Sequence[Document], folder: Path, changes: Sequence[Override]) -> WrittenSpecs:
     if not documents:
         raise InputError("the spec holds no job.")
     jobs = written_out([job for job, _ in documents], folder)
     check_size(jobs)
-    applied: list[list[Change]] = [[] for _ in jobs]
+    applied: list[list[Override]] = [[] for _ in jobs]
     for change in changes:
         for n, job in apply(change, jobs).items():
             jobs[n] = job
@@ -81,7 +81,7 @@ def _kind_of(document: Any) -> type[Spec]:
     return KINDS[kind]
 
 
-def _explain(error: ErrorDetails, root: yaml.Node | None, changes: Sequence[Change]) -> str:
+def _explain(error: ErrorDetails, root: yaml.Node | None, changes: Sequence[Override]) -> str:
     # pydantic puts the branch of a union among the keys; ours are in brackets.
     path = [str(key) for key in error["loc"] if not str(key).endswith(("]", ">"))]
     context = error.get("ctx", {})

@@ -41,7 +41,7 @@ class FitSetup(LensSetup):
     """Whether the backward pass follows the R-lens's rules."""
 
 
-class Sums(NamedTuple):
+class JacobianSums(NamedTuple):
     """The Jacobians of some passages at one layer, added up: what a unit of a fit returns.
 
     A passage weighs 1, or in J++ as much as it has valid positions.
@@ -56,7 +56,7 @@ class Sums(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question:
+class LabelledPrompt:
     """A labelled item in tokens: a prompt, where it is read, and the spellings of each word that is looked for."""
 
     item: str
@@ -70,7 +70,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Clustering:
+class ClusteringTrial:
     """The task of clustering the states of J++'s passages. It is one trial, so a replica's failure can't halve them."""
 
     item: str
@@ -86,7 +86,7 @@ class Clustering:
 
 
 @dataclass(frozen=True)
-class Mixing:
+class MixingTrial:
     """The task of learning the weights of one layer's J++ experts.
 
     The stage's matrix for that layer holds J_e h, by item and expert.
@@ -105,14 +105,14 @@ class Mixing:
 
 @dataclass(frozen=True)
 class ExpertSetup(LensSetup):
-    """What a replica needs for J++ besides the sums: to run a `Clustering`, `Question`s and `Mixing`s."""
+    """What a replica needs for J++ besides the sums: to run a `ClusteringTrial`, `LabelledPrompt`s and `MixingTrial`s."""
 
     layers: tuple[int, ...]
     masked: Ids
 
 
 @dataclass(frozen=True)
-class Measure:
+class MeasureTrial:
     """The task of taking one kind of measurement of one lens on ordinary text, at one layer or (-1) at all."""
 
     item: str
@@ -122,7 +122,7 @@ class Measure:
     work: int
 
 
-class Value(NamedTuple):
+class AssessmentRow(NamedTuple):
     """One number that an assessment found, from `n` observations. With its lens, it is a row of `assessments`."""
 
     measure: str

@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     states: Any
 
 
-class Changes(NamedTuple):
+class EditLog(NamedTuple):
     """The log of a trial's edit at one layer. Each array has a row for each edited position."""
 
     layer: int
@@ -62,4 +62,4 @@ class Recordings:
 
     scores: Scores | None = None
     readings: list[Reading] = field(default_factory=list)
-    changes: list[Changes] = field(default_factory=list)
+    changes: list[EditLog] = field(default_factory=list)

@@ -17,7 +17,7 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-class Cell(BaseModel):
+class CellSummary(BaseModel):
     """The summary of one model's trials in one cell, which is one format under one condition.
 
     `accuracy`, `unparsed` and `truncated` are fractions of its trials.
@@ -189,7 +189,7 @@ class JobRecord(BaseModel):
     spec: dict[str, Any] = {}
     warnings: list[str] = []
     models: list[ModelRecord] = []
-    cells: list[Cell] = []
+    cells: list[CellSummary] = []
     contrasts: list[Estimate] = []
     result_warnings: list[str] = []
     """The warnings of the analysis that belong to no one estimate."""

@@ -163,7 +163,7 @@ def _open(source: str, model: str | None, store: str | None) -> "LensFile":
 
 def _fitted_lens(job: str, model: str | None, store_path: str | None) -> Path:
     """Return a local path to the lens that a finished fit job stored."""
-    from ...jobs.resources.stored_sums import lens_file
+    from ...jobs.resources.stored_sums import matrices_file
     from ...storage.store import Store
 
     store = Store(store_path)
@@ -174,7 +174,7 @@ def _fitted_lens(job: str, model: str | None, store_path: str | None) -> Path:
     if model not in labels and (model or len(labels) > 1):
         remedy = suggest(model or "", labels)
         raise InputError(f"the job {quote(job)} needs --model to name one of its lenses. {remedy}")
-    if not (path := store.fetch(job, lens_file(model or labels[0]))):
+    if not (path := store.fetch(job, matrices_file(model or labels[0]))):
         raise InputError(f"the lens of the job {quote(job)} has gone from the store. Submit that fit again.")
     return path
 

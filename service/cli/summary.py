@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ...analysis.result_text import Estimates, cell_table, describe_registration, describe_tests, tests_in
+from ...analysis.result_text import EstimateTables, cell_table, describe_registration, describe_tests, tests_in
 from ...schemas.fields.layers import describe_layers
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ..terminal import show, show_json, show_table
@@ -45,7 +45,7 @@ def _show_results(record: JobRecord) -> None:
             show(line)
     for line in tests_in(record):
         show(line)
-    estimates = Estimates(record)
+    estimates = EstimateTables(record)
     for table in filter(None, (cell_table(record, record.cells), *estimates.tables)):
         show()
         show_table(list(table), zip(*table.values(), strict=True))

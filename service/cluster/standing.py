@@ -22,11 +22,11 @@ from ...schemas.errors import InputError, RunError, quote
 from ...schemas.runtime.hardware import CARD_LABEL
 from ..terminal import say
 from .cards import Card, by_bridge, read_cards, visible
-from .hosting import Hosted, hosted, own_address
 from .jobs_api_client import JobsApiClient, find_token, make_token
 from .private import SETTINGS, quiet_home
 from .processes import family_of, kill_and_wait, wait_for_end
 from .timeouts import patience_seconds
+from .up_notes import UpNote, local_head_address, up_notes
 
 LOOPBACK = "127.0.0.1"
 PORT_LABEL = "jsvc/gcs-port"
@@ -39,9 +39,9 @@ _STANDING = {
 }
 
 
-def up(listen: str | None, port: int, cores: int | None, split: bool) -> tuple[Hosted, list[dict[str, Any]]]:
+def up(listen: str | None, port: int, cores: int | None, split: bool) -> tuple[UpNote, list[dict[str, Any]]]:
     """Start a head, and return the note of its process and the plans of its nodes."""
-    if address := own_address():
+    if address := local_head_address():
         raise InputError(f"a cluster is up on this machine already, at {address}. Use it, or end it with `jsvc down`.")
     ip = own_ip(listen) if listen else LOOPBACK
     port = _free_port(ip, port)
@@ -50,7 +50,7 @@ def up(listen: str | None, port: int, cores: int | None, split: bool) -> tuple[H
     return _start(f"http://{ip}:{port}", plan, find_token() or make_token())
 
 
-def join(address: str, listen: str | None, cores: int | None, split: bool) -> tuple[Hosted, list[dict[str, Any]]]:
+def join(address: str, listen: str | None, cores: int | None, split: bool) -> tuple[UpNote, list[dict[str, Any]]]:
     """Add this machine to the cluster whose head is at `address`, and return what `up` does."""
     head = JobsApiClient(address)
     if head.ray_version() != version("ray"):
@@ -68,7 +68,7 @@ def join(address: str, listen: str | None, cores: int | None, split: bool) -> tu
             "cluster's machines reach all of each other's ports."
         ) from None
     cards = read_cards()
-    if cards and "CUDA_VISIBLE_DEVICES" not in os.environ and any(started.process() for started in hosted()):
+    if cards and "CUDA_VISIBLE_DEVICES" not in os.environ and any(started.process() for started in up_notes()):
         raise InputError("this machine's cards are in a cluster already. Name free ones with CUDA_VISIBLE_DEVICES.")
     return _start(head.address, {"ip": local_ip, "gcs": f"{ip}:{port}", "nodes": plan_nodes(cards, cores, split)}, None)
 
@@ -137,7 +137,7 @@ def environment(ip: str, folder: str, token: str) -> dict[str, str]:
     return inherited | SETTINGS | _STANDING | quiet_home(folder) | added
 
 
-def _start(address: str, plan: dict[str, Any], token: str | None) -> tuple[Hosted, list[dict[str, Any]]]:
+def _start(address: str, plan: dict[str, Any], token: str | None) -> tuple[UpNote, list[dict[str, Any]]]:
     """Start `node_process.py` on the plan, and wait until its nodes are ready."""
     deadline = time.monotonic() + patience_seconds()
     folder = tempfile.mkdtemp(prefix="jsvc", dir="/tmp")  # Not under TMPDIR, which may be too long for Ray's sockets.
@@ -152,7 +152,7 @@ def _start(address: str, plan: dict[str, Any], token: str | None) -> tuple[Hoste
             stderr=file,
             start_new_session=True,
         )
-    started = Hosted(address, "gcs" not in plan, folder, process.pid)
+    started = UpNote(address, "gcs" not in plan, folder, process.pid)
     try:
         started.save()
         while not ready.exists():
@@ -166,13 +166,13 @@ def _start(address: str, plan: dict[str, Any], token: str | None) -> tuple[Hoste
     return started, plan["nodes"]
 
 
-def down() -> list[Hosted]:
+def down() -> list[UpNote]:
     """End all that `jsvc up` started on this machine, and return the notes of what was still running.
 
     The head's jobs are stopped first, so that each records its state.
     """
     ended = []
-    for started in sorted(hosted(), key=lambda started: not started.head):
+    for started in sorted(up_notes(), key=lambda started: not started.head):
         if process := started.process():
             ended.append(started)
         family = family_of(process)  # Now, since a process whose parent has ended can't be traced.
@@ -185,7 +185,7 @@ def down() -> list[Hosted]:
     return ended
 
 
-def _end(started: Hosted, earlier: Sequence[psutil.Process] = ()) -> None:
+def _end(started: UpNote, earlier: Sequence[psutil.Process] = ()) -> None:
     """Ask the process to end, and then kill what is left of it, with the `earlier` members of its family."""
     family = family_of(started.process())
     for process in family[:1]:

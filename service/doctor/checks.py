@@ -14,8 +14,8 @@ from ...schemas.errors import InputError, RunError
 from ...schemas.runtime.hardware import CARD_LABEL
 from ...storage.folder import Folder
 from ...storage.store import Store
-from ..cluster.hosting import hosted
 from ..cluster.jobs_api_client import JobsApiClient
+from ..cluster.up_notes import up_notes
 from ..operations.watching import chosen_address, list_jobs
 from .card_findings import examine_cards
 from .finding import Finding
@@ -65,10 +65,10 @@ def _machine() -> Iterator[Finding]:
 
 
 def _cluster(address: str | None) -> Iterator[Finding]:
-    for noted in hosted():
+    for noted in up_notes():
         if not noted.process():
             yield Finding("cluster", "fault", f"Ray has ended here. See {noted.folder}/up.log, then `jsvc down`.")
-    if not (address := chosen_address(address) or next((noted.address for noted in hosted() if noted.process()), "")):
+    if not (address := chosen_address(address) or next((noted.address for noted in up_notes() if noted.process()), "")):
         yield Finding("cluster", "note", "none is up or named, so `jsvc submit` starts its own.")
         return
     head = JobsApiClient(address)

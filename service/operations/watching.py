@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ...schemas.runtime.records import JobRecord
 from ...storage.store import Store
-from ..cluster.hosting import own_address
+from ..cluster.up_notes import local_head_address
 
 StorePath = str | Path | None
 
@@ -26,7 +26,7 @@ def chosen_address(address: str | None) -> str:
 def _elsewhere(address: str | None) -> str:
     """Return the address of the head to ask, if any. On the head itself a Ray job would only add seconds."""
     chosen = chosen_address(address)
-    return chosen if chosen and chosen != own_address() else ""
+    return chosen if chosen and chosen != local_head_address() else ""
 
 
 def _ask(address: str, call: str, store: StorePath, **arguments: Any) -> Iterator[Any]:

@@ -10,7 +10,7 @@ import torch
 import transformers
 from engines import EVERYWHERE, SITE, ablation, prompt, readings_of, setup_for, source, trial
 
-from jsvc.schemas.runtime.lens_trials import ExpertSetup, FitSetup, Mixing, Passage
+from jsvc.schemas.runtime.lens_trials import ExpertSetup, FitSetup, MixingTrial, Passage
 from jsvc.schemas.runtime.recordings import Readout
 from jsvc.schemas.runtime.trials import Unit
 from jsvc.workers.rank_actor import RankActor
@@ -76,7 +76,7 @@ def test_one_model_writes_then_fits_then_writes_again(family, model_folder, tmp_
     else:
         folder = shutil.copytree(model_folder(family), tmp_path / "m")
     writing, fitting = setup_for(folder, fold_gain=True, centre=True), FitSetup(source(folder), 5, 2, relevance=True)
-    passages, mixing = [Passage("a", prompt(9), (1, 3))], [Mixing("a", 1, ((0, (2, 3), 1.0),), 2)]
+    passages, mixing = [Passage("a", prompt(9), (1, 3))], [MixingTrial("a", 1, ((0, (2, 3), 1.0),), 2)]
     experts = ExpertSetup(source(folder), (1,), ()), {1: tiny.random_lens()[1][None, :3].numpy()}
     rank = loaded(writing, arrays(0))
     written, sums, weights = texts(rank), run(loaded(fitting, None), passages), run(loaded(*experts), mixing)

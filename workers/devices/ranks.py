@@ -7,7 +7,7 @@ from datetime import timedelta
 import torch
 from torch import Tensor, distributed
 
-from ...lens.lm_head import Share
+from ...lens.lm_head import VocabularyShard
 from ...schemas.runtime.hardware import Site
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -41,7 +41,7 @@ def sharded() -> bool:
     return distributed.is_initialized() and distributed.get_world_size() > 1
 
 
-def share() -> Share | None:
+def share() -> VocabularyShard | None:
     """Return this rank's share of the work on the vocabulary, or None if it is the only rank."""
 
     def exchange(local: Tensor) -> list[Tensor]:
@@ -50,7 +50,7 @@ def share() -> Share | None:
         )
         return gathered
 
-    return Share(distributed.get_rank(), distributed.get_world_size(), exchange) if sharded() else None
+    return VocabularyShard(distributed.get_rank(), distributed.get_world_size(), exchange) if sharded() else None
 
 
 def minimum(*values: int) -> list[int]:

@@ -17,7 +17,7 @@ from torch.nn import functional
 from ...lens import band_statistics
 from ...lens.decomposition import Dictionary, decompose, occupancy
 from ...lens.projection import orthonormalise
-from ...schemas.runtime.lens_trials import AssessSetup, Measure, Question, Value
+from ...schemas.runtime.lens_trials import AssessmentRow, AssessSetup, LabelledPrompt, MeasureTrial
 from ..model.model_adapter import hidden_of
 from .plain_forward import read_question, states_of
 from .stepwise_engine import Steps, StepwiseEngine, TrialFailed, finite
@@ -28,7 +28,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
 
     def _run(self, trials: Sequence[Any]) -> Steps[dict[str, Any]]:
         """Return the outputs by item. A unit holds questions alone, or measures alone."""
-        if isinstance(trials[0], Question):
+        if isinstance(trials[0], LabelledPrompt):
             return (yield from self._rank(trials))
         outputs = {}
         for trial in trials:
@@ -62,7 +62,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         mask[list(self._setup.masked)] = -torch.inf
         return mask
 
-    def _rank(self, questions: Sequence[Question]) -> Steps[dict[str, Any]]:
+    def _rank(self, questions: Sequence[LabelledPrompt]) -> Steps[dict[str, Any]]:
         """Return each question's greedy token, and its ranks by lens, word and layer."""
         setup, device, read = self._setup, self._adapter.device, []
         for question in questions:
@@ -101,7 +101,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             yield None
         return [states[-1 if layer < 0 else layers.index(layer)] for states, _ in self._text]
 
-    def _curves(self, trial: Measure) -> Steps[list[Value]]:
+    def _curves(self, trial: MeasureTrial) -> Steps[list[AssessmentRow]]:
         passages = yield from self._read_text(trial.layer, trial.item)
         matrix, kurtoses, agreed, tops = self._matrix(trial.lens, trial.layer), [], [], []
         for states, (_, tokens) in zip(passages, self._text, strict=True):
@@ -115,18 +115,18 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             "kurtosis": _mean(kurtoses),
             "autocorrelation": band_statistics.autocorrelation(tops),
         }
-        return [Value(name, "", trial.layer, value, sum(map(len, tops))) for name, value in values.items()]
+        return [AssessmentRow(name, "", trial.layer, value, sum(map(len, tops))) for name, value in values.items()]
 
     @cached_property
     def _root(self) -> Tensor:
         head = self._adapter.head
         return band_statistics.covariance_root(head.weight[: head.vocabulary])
 
-    def _geometry(self, trial: Measure) -> Steps[list[Value]]:
+    def _geometry(self, trial: MeasureTrial) -> Steps[list[AssessmentRow]]:
         layers, tokens, values, kernels = self._setup.layers, self._adapter.head.vocabulary, [], []
         for layer in layers:
             kernel = band_statistics.similarities(self._root, self._directing(trial.lens, layer))
-            values.append(Value("dimensions", "", layer, band_statistics.dimension_share(kernel), tokens))
+            values.append(AssessmentRow("dimensions", "", layer, band_statistics.dimension_share(kernel), tokens))
             kernels.append(kernel.cpu())
             yield None
         alike = torch.zeros(len(layers), len(layers), dtype=torch.float64)
@@ -135,10 +135,12 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             alike += flat @ flat.T
             yield None
         for layer, row in zip(layers, alike.tolist(), strict=True):
-            values += [Value("cka", str(other), layer, cka, tokens) for other, cka in zip(layers, row, strict=True)]
+            values += [
+                AssessmentRow("cka", str(other), layer, cka, tokens) for other, cka in zip(layers, row, strict=True)
+            ]
         return values
 
-    def _damage(self, trial: Measure) -> Steps[list[Value]]:
+    def _damage(self, trial: MeasureTrial) -> Steps[list[AssessmentRow]]:
         """Measure the harm of deleting random words' directions, as `ablate` does: jointly, and at every position."""
         adapter, setup, head = self._adapter, self._setup, self._adapter.head
         passages = yield from self._read_text(-1, trial.item)
@@ -156,7 +158,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             changed.append(before.argmax(1) != after.argmax(1))
             yield None
         values = {"damage_kl": _mean(divergences), "damage_top1": _mean(changed)}
-        return [Value(name, "", -1, value, sum(map(len, changed))) for name, value in values.items()]
+        return [AssessmentRow(name, "", -1, value, sum(map(len, changed))) for name, value in values.items()]
 
     @cached_property
     def _random_dictionary(self) -> Dictionary:
@@ -171,7 +173,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         """What the random dictionary explains, by layer. It serves every lens."""
         return {}
 
-    def _decomposition(self, trial: Measure) -> Steps[list[Value]]:
+    def _decomposition(self, trial: MeasureTrial) -> Steps[list[AssessmentRow]]:
         setup, head, layer = self._setup, self._adapter.head, trial.layer
         states = torch.cat((yield from self._read_text(layer, trial.item)))
         count = min(setup.positions, len(states))
@@ -189,7 +191,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             "variance_explained_random": control[:, -1],
             "variance_excess": functional.pad(explained - control, (1, 0)).gather(1, terms[:, None]),
         }
-        return [Value(name, "", layer, _mean([by_state]), count) for name, by_state in values.items()]
+        return [AssessmentRow(name, "", layer, _mean([by_state]), count) for name, by_state in values.items()]
 
 
 def _delete(basis: Tensor, block: Any, arguments: Any, output: Any) -> Any:

@@ -17,7 +17,7 @@ from ...lens.fitting.jacobian import SAVED_PER_DIMENSION, jacobian_rows
 from ...lens.fitting.jpp_clusters import route
 from ...lens.fitting.relevance import RelevanceRules
 from ...schemas.runtime.hardware import Site
-from ...schemas.runtime.lens_trials import FitSetup, Passage, Sums
+from ...schemas.runtime.lens_trials import FitSetup, JacobianSums, Passage
 from ..devices.memory import can_halve, limits_for
 from ..model.model_adapter import ModelAdapter
 from .plain_forward import block_outputs, cache_after, states_of
@@ -39,7 +39,7 @@ class FitEngine(StepwiseEngine[FitSetup]):
         self._room = limits.cache_bytes * site.placement.devices // (SAVED_PER_DIMENSION * weight[0].nbytes)
         """The most positions times blocks whose activations fit in memory."""
 
-    def _run(self, trials: Sequence[Passage]) -> Steps[dict[int, Sums]]:
+    def _run(self, trials: Sequence[Passage]) -> Steps[dict[int, JacobianSums]]:
         layers, width = trials[0].layers, self._adapter.head.weight.shape[1]
         clusters = len(self._matrices[layers[0]]) if self._matrices else 1
         jacobians = torch.zeros(len(layers), clusters, width, width)
@@ -50,7 +50,7 @@ class FitEngine(StepwiseEngine[FitSetup]):
             counts = shares.double().sum(2).round()
             squares += (yield from self._add(jacobians, passage, shares)) / counts.sum(1)
             weights += counts
-        return dict(zip(layers, map(Sums, jacobians.numpy(), weights.tolist(), squares.tolist()), strict=True))
+        return dict(zip(layers, map(JacobianSums, jacobians.numpy(), weights.tolist(), squares.tolist()), strict=True))
 
     def _shares(self, passage: Passage) -> Tensor:
         """Return each valid position's weight in each cluster's sum, by layer."""

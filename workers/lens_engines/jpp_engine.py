@@ -7,7 +7,7 @@ import torch
 
 from ...lens.fitting.jpp_clusters import fit_router
 from ...lens.fitting.jpp_mixture import Objective, learn_weights
-from ...schemas.runtime.lens_trials import GROUP_BYTES, Clustering, ExpertSetup, Mixing, Question
+from ...schemas.runtime.lens_trials import GROUP_BYTES, ClusteringTrial, ExpertSetup, LabelledPrompt, MixingTrial
 from .plain_forward import read_question, states_of
 from .stepwise_engine import Steps, StepwiseEngine, finite
 
@@ -15,24 +15,24 @@ from .stepwise_engine import Steps, StepwiseEngine, finite
 class JppEngine(StepwiseEngine[ExpertSetup]):
     """The `Engine` for the stages of a J++ fit that sum no Jacobians."""
 
-    def _run(self, trials: Sequence[Clustering | Question | Mixing]) -> Steps[dict[str, Any]]:
+    def _run(self, trials: Sequence[ClusteringTrial | LabelledPrompt | MixingTrial]) -> Steps[dict[str, Any]]:
         """Return the outputs by item."""
         adapter, outputs = self._adapter, dict[str, Any]()
         for trial in trials:
             match trial:
-                case Clustering():
+                case ClusteringTrial():
                     outputs[trial.item] = yield from self._cluster(trial)
-                case Question():
+                case LabelledPrompt():
                     token, states = read_question(adapter, trial, self._setup.layers)
                     outputs[trial.item] = token, states.cpu().numpy()
-                case Mixing():
+                case MixingTrial():
                     transported = torch.tensor(self._matrices[trial.layer], device=adapter.device)
                     objective = Objective(adapter.head, transported, trial.pairs, self._setup.masked, trial.k)
                     outputs[trial.item] = yield from learn_weights(objective, adapter.device)
             yield None
         return outputs
 
-    def _cluster(self, trial: Clustering) -> Steps[dict[int, Any]]:
+    def _cluster(self, trial: ClusteringTrial) -> Steps[dict[int, Any]]:
         """Fit a router for each layer.
 
         The passages are read again for each group of layers whose states fit in memory.

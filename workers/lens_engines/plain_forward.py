@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from ...lens.axes import Float, Int
-from ...schemas.runtime.lens_trials import Question
+from ...schemas.runtime.lens_trials import LabelledPrompt
 from ..model.model_adapter import ModelAdapter, hidden_of
 from .stepwise_engine import finite
 
@@ -58,7 +58,7 @@ def states_of(adapter: ModelAdapter, ids: Sequence[int], layers: Sequence[int]) 
 
 
 def read_question(
-    adapter: ModelAdapter, question: Question, layers: Sequence[int]
+    adapter: ModelAdapter, question: LabelledPrompt, layers: Sequence[int]
 ) -> tuple[int, Float[Tensor, "layers d"]]:
     """Return the model's greedy next token, and the states at the question's position."""
     states = states_of(adapter, question.token_ids, [*layers, len(adapter.blocks) - 1])

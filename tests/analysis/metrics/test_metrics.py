@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from constructed import analysed, design_of, estimated, graded, key_of, scored, text_row
 
-from jsvc.analysis.results import check
+from jsvc.analysis.results import check_design
 from jsvc.schemas.errors import InputError
 
 
@@ -141,7 +141,7 @@ def test_a_metric_may_be_spelt_out_in_a_contrast(tmp_path):
 def test_a_bad_metric_is_refused_before_the_run(sql, message):
     design = design_of(graded({"a": "1"}), fields, concepts=["sense"], metrics={"m": sql, "later": "1"})
     with pytest.raises(InputError, match=rf"^metrics\.m: .*{re.escape(message)}"):
-        check(design)
+        check_design(design)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_a_bad_metric_is_refused_before_the_run(sql, message):
 )
 def test_a_name_that_could_mean_two_things_is_refused(changes, message):
     with pytest.raises(InputError, match=message):
-        check(replace(design_of(scored("a", 0, answer=0.0)), **changes))
+        check_design(replace(design_of(scored("a", 0, answer=0.0)), **changes))
 
 
 @pytest.mark.parametrize(
@@ -170,5 +170,5 @@ def test_a_name_that_could_mean_two_things_is_refused(changes, message):
 def test_a_metric_can_neither_read_nor_write_a_file(tmp_path, sql):
     (tmp_path / "own.csv").write_text("a\n1\n")
     with pytest.raises(InputError, match=r"^metrics\.m: "):
-        check(design_of(graded({"a": "1"}), metrics={"m": sql.format(tmp_path)}))
+        check_design(design_of(graded({"a": "1"}), metrics={"m": sql.format(tmp_path)}))
     assert [path.name for path in tmp_path.iterdir()] == ["own.csv"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from jsvc.analysis.design import ModelTrials
-from jsvc.analysis.results import analyse, check
+from jsvc.analysis.results import analyse, check_design
 from jsvc.schemas.errors import InputError
 from jsvc.storage.store import Store
 
@@ -66,7 +66,7 @@ def test_a_contrast_is_any_expression_of_cells(tmp_path, expression, value):
 )
 def test_a_contrast_that_cannot_be_worked_out_is_refused_before_the_run(contrast, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        check(replace(SOME, contrasts=contrasts(x=contrast)))
+        check_design(replace(SOME, contrasts=contrasts(x=contrast)))
 
 
 @pytest.mark.parametrize(
@@ -79,16 +79,19 @@ def test_fields_that_make_no_sense_are_refused(fields):
 
 def test_accuracy_needs_a_grade():
     with pytest.raises(InputError, match="Add a 'grade', or name a 'metric'"):
-        check(replace(SOME, graded=False, contrasts=contrasts(x="a - b")))
+        check_design(replace(SOME, graded=False, contrasts=contrasts(x="a - b")))
     lengths = contrasts(x={"of": "a - b", "metric": "length"})
-    assert check(replace(SOME, graded=False, contrasts=lengths)) == {"x": [("f", "a"), ("f", "b")]}
+    assert check_design(replace(SOME, graded=False, contrasts=lengths)) == {"x": [("f", "a"), ("f", "b")]}
 
 
 @settings(max_examples=30)
 @given(st.text('ab01.+-*/() "', min_size=1, max_size=12))
 def test_any_text_is_a_contrast_of_known_cells_or_an_input_error(expression):
     try:
-        assert set(check(replace(SOME, metrics={}, contrasts=contrasts(x=expression)))["x"]) <= {("f", "a"), ("f", "b")}
+        assert set(check_design(replace(SOME, metrics={}, contrasts=contrasts(x=expression)))["x"]) <= {
+            ("f", "a"),
+            ("f", "b"),
+        }
     except InputError as error:
         assert str(error).startswith("contrasts.x: ")
 
@@ -99,7 +102,7 @@ def test_the_expression_is_worked_out_for_each_seed_and_then_averaged(tmp_path):
     found = analysed(tmp_path, rows, contrasts=written).estimates
     assert [row.estimate for row in found] == pytest.approx([1 / 3, 0, 0])
     with pytest.raises(InputError, match="share none"):
-        check(design_of(rows, contrasts=written, seeds={"b": [5], "c": [0]}))
+        check_design(design_of(rows, contrasts=written, seeds={"b": [5], "c": [0]}))
 
 
 def test_samples_pair_by_number_and_all_count_where_formats_have_different_numbers(tmp_path):

@@ -6,7 +6,7 @@ from constructed import analysed, contrasts, design_of, estimated, graded, score
 
 from jsvc.analysis.metrics.item_columns import ItemColumns
 from jsvc.analysis.metrics.trial_metrics import Metrics
-from jsvc.analysis.result_text import Estimates
+from jsvc.analysis.result_text import EstimateTables
 from jsvc.analysis.statistics.contrasts import Contrast
 from jsvc.schemas.runtime.records import JobRecord
 
@@ -102,7 +102,7 @@ def test_an_accuracy_has_an_interval_and_no_verdict_unless_the_spec_states_a_rul
     assert (bare.estimate, bare.low, bare.high) == pytest.approx((0.5, 0.4, 0.6), abs=0.011)
     assert [(row.p, row.tested_against) for row in found] == [(None, None)] * 3
     assert (bare.verdict, chance.verdict, near.verdict, near.rule) == (None, "met", "equivalent", "within ±0.2")
-    (table,) = Estimates(JobRecord(job="job", kind="generate", contrasts=found)).tables
+    (table,) = EstimateTables(JobRecord(job="job", kind="generate", contrasts=found)).tables
     assert table["verdict"][0] == "none: nothing to test against" and "p" not in table
 
 

@@ -13,7 +13,7 @@ from jsvc.jobs.assess.lens_advice import suggest_band
 from jsvc.lens.band_statistics import autocorrelation
 from jsvc.lens.decomposition import Dictionary, decompose
 from jsvc.schemas.errors import InputError, RunError
-from jsvc.schemas.runtime.lens_trials import Value
+from jsvc.schemas.runtime.lens_trials import AssessmentRow
 from jsvc.service import connect, submit, validate
 
 LAYERS, TOKENIZER = (1, 2, 3, 4), tiny.tokenizer()
@@ -212,7 +212,7 @@ def test_the_band_is_the_run_round_the_peak_before_the_output_takes_over():
     def band(autocorrelations, next_tokens):
         curves = {"autocorrelation": autocorrelations, "next_token": next_tokens}
         return suggest_band(
-            [Value(name, "", n, entry, 1) for name, values in curves.items() for n, entry in enumerate(values)]
+            [AssessmentRow(name, "", n, entry, 1) for name, values in curves.items() for n, entry in enumerate(values)]
         )
 
     assert band([0.6, 0.1, 0.5, 1.0, 0.7, 0.6, 2.0], [0, 0, 0, 0.1, 0.2, 0.6, 0.4]) == [2, 3, 4]

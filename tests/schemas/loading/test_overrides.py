@@ -5,7 +5,7 @@ from studies import jsvc
 
 from jsvc.schemas.errors import InputError
 from jsvc.schemas.loading.documents import parse_value
-from jsvc.schemas.loading.overrides import list_changes
+from jsvc.schemas.loading.overrides import list_overrides
 from jsvc.schemas.loading.spec_files import read_specs
 
 SPEC = """\
@@ -29,14 +29,14 @@ def spec(tmp_path):
 
 
 def test_a_change_goes_to_the_job_that_it_names_or_else_to_those_that_have_the_field(spec):
-    fit, study = read_specs(spec, list_changes({"seed": 3, "lens:replicas": 2, "formats.one.max_new_tokens": 9}, 7))
+    fit, study = read_specs(spec, list_overrides({"seed": 3, "lens:replicas": 2, "formats.one.max_new_tokens": 9}, 7))
     assert [(job.seed, job.replicas, job.items.limit) for job in (fit, study)] == [(3, 2, 7), (3, None, 7)]
     assert [form.max_new_tokens for form in study.formats.values()] == [9, 5]
 
 
 def test_a_section_that_was_written_as_a_bare_value_keeps_it(spec):
     changes = {"study:model.dtype": "float32", "lens:models.1.dtype": "bfloat16", "lens.centre": True}
-    fit, study = read_specs(spec, list_changes(changes, 1))
+    fit, study = read_specs(spec, list_overrides(changes, 1))
     assert [(model.id, model.dtype) for model in (*fit.models, study.model)] == [
         ("a/b", "auto"),
         ("c/d", "bfloat16"),
@@ -69,7 +69,7 @@ def test_a_value_reads_as_it_would_in_the_file():
 )
 def test_a_bad_change_is_named_and_the_file_is_not_blamed(spec, field, value, message):
     with pytest.raises(InputError, match=message):
-        read_specs(spec, list_changes({field: value}, None))
+        read_specs(spec, list_overrides({field: value}, None))
 
 
 @pytest.mark.parametrize("option", ["--set=seed", "--set=seed=[", "--limit=0"])

@@ -15,7 +15,7 @@ from torch import Tensor
 from ....lens.axes import Float, Int
 from ....lens.lens import Lens
 from ....schemas.edits.interface.edit import Edit
-from ....schemas.runtime.recordings import Changes
+from ....schemas.runtime.recordings import EditLog
 from ..forward.forward_pass import ForwardPass, Row
 from ..streams import Stream
 from .edit_batch import EditBatch, Member, PassTensors
@@ -86,11 +86,11 @@ class Editor:
         if self._log is not None:
             self._log[layer] = [touched, sizes, shares, torch.cat(selected, dim=1)]
 
-    def changes(self, row: Row) -> Iterator[Changes]:
+    def changes(self, row: Row) -> Iterator[EditLog]:
         """Yield what was done to a row at each layer. It needs `keep_log`."""
         assert self._log is not None
         for layer, columns in self._log.items():
             columns[:] = (column.cpu() for column in columns)
             touched, *rest = (column.numpy()[row.offset : row.tokens.stop] for column in columns)
             if touched.any():
-                yield Changes(layer, row.start + touched.nonzero()[0], *(column[touched] for column in rest))
+                yield EditLog(layer, row.start + touched.nonzero()[0], *(column[touched] for column in rest))

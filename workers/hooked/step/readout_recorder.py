@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ....lens.axes import Float, Int
 from ....lens.lens import Lens
-from ....lens.lm_head import sound
+from ....lens.lm_head import has_finite_norm
 from ....lens.readout import read
 from ....schemas.fields.places import steps_in
 from ....schemas.runtime.recordings import Reading, Readout
@@ -75,7 +75,7 @@ class ReadoutRecorder:
     def _read(self, lens: Lens, layer: int, batch: list[Request], hidden: Tensor, guard: Tensor) -> list[Tensor]:
         readout, index = batch[0].readout, self._pass.index
         top_ids = ranks = guard.new_empty(len(hidden), 0)
-        finite = sound(hidden)
+        finite = has_finite_norm(hidden)
         if readout.top or readout.tracked:
             widest = max((len(ids) for asked in batch for ids in asked.readout.tracked), default=0)
             padded = index([[(ids * widest)[:widest] for ids in asked.readout.tracked] for asked in batch])

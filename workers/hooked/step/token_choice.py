@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from ....lens.lm_head import sound
+from ....lens.lm_head import has_finite_norm
 from ....lens.readout import score
 from ....lens.sampling import sample
 from ....schemas.runtime.recordings import Scores
@@ -45,7 +45,7 @@ def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> N
         logits = forward.adapter.logits(hidden)
         columns = *score(logits, forward.index([active.trial.candidates for active in trials])), logits.argmax(1)
         for active, finite, *scores in zip(
-            trials, *(column.tolist() for column in (sound(hidden), *columns)), strict=True
+            trials, *(column.tolist() for column in (has_finite_norm(hidden), *columns)), strict=True
         ):
             active.recordings.scores = Scores(*scores)
             if not finite or not all(map(math.isfinite, scores[0] + scores[1])):

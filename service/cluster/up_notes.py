@@ -16,7 +16,7 @@ def _folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Hosted:
+class UpNote:
     """The note of one process that `jsvc up` started on this machine: a head, or nodes that joined one."""
 
     address: str
@@ -48,12 +48,12 @@ class Hosted:
         return _folder() / f"{Path(self.folder).name}.json"
 
 
-def hosted() -> list[Hosted]:
+def up_notes() -> list[UpNote]:
     """Return this machine's notes, whether or not their processes still run."""
     texts = [path.read_text() for path in sorted(_folder().glob("*.json"))]
-    return [Hosted(**json.loads(text)) for text in texts if text]  # A full disk leaves an empty one.
+    return [UpNote(**json.loads(text)) for text in texts if text]  # A full disk leaves an empty one.
 
 
-def own_address() -> str | None:
+def local_head_address() -> str | None:
     """Return the address of the cluster whose head runs on this machine, if there is one."""
-    return next((started.address for started in hosted() if started.head and started.process()), None)
+    return next((started.address for started in up_notes() if started.head and started.process()), None)
