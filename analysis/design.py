@@ -78,8 +78,8 @@ class Design:
 
     confirmatory: int = 0
     """The confirmatory contrasts of the whole spec file, where it has more jobs than this one."""
-    family: Family | None = None
     seed: int = 0
+    family: Family | None = None
 
     def cluster_numbers(self) -> NDArray[np.int64]:
         """Return, for each item, the number of what is resampled: its cluster, or else itself."""

@@ -21,7 +21,7 @@ def rate(replicas: int, seconds: float, rounds: int, store: Store) -> float:
 
     from jsvc.service.driver.ray_pool.pool import Pool
     from jsvc.workers.nodes import Nodes
-    from jsvc.workers.replica import ReplicaConfig
+    from jsvc.workers.replica_config import ReplicaConfig
 
     ray.cloudpickle.register_pickle_by_value(waiting)
     config = ReplicaConfig(waiting.setup(), None, Placement("single", 1, False, 1), 0.01, waiting.WaitingRank)

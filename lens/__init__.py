@@ -1,1 +1,3 @@
 """Tensor mathematics: lens files, directions, readouts, projections and fitting."""
+
+from ..schemas import old_names as old_names

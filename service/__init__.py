@@ -6,22 +6,21 @@ Names load on first use, so that `jsvc --help` and `jsvc query` never wait for t
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ..schemas import old_names as old_names
+
 if TYPE_CHECKING:
     from .api import *  # noqa: F403
+    from .driver.in_process_runner import InProcessRunner as InProcessRunner
     from .reader import Reader as Reader
+
+_CLASSES = {"Reader": ".reader", "InProcessRunner": ".driver.in_process_runner"}
+__all__ = ["InProcessRunner", "InputError", "JobRecord", "Reader", "RunError", "connect", "delete", "dry_run", "logs"]
+__all__ += ["list_jobs", "pilot", "query", "read", "register", "regrade", "report", "status", "stop", "submit"]
+__all__ += ["validate"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Reader":
-        return import_module(".reader", __name__).Reader
     # `from . import terminal` asks here first, and must not wait for the API.
-    if name not in _API:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".api", __name__), name)
-
-
-_API = (
-    *("InputError", "JobRecord", "RunError", "connect", "delete", "dry_run", "list_jobs", "logs", "query", "read"),
-    *("pilot", "register", "regrade", "report", "status", "stop", "submit", "validate"),
-)
-__all__ = [*_API, "Reader"]
+    return getattr(import_module(_CLASSES.get(name, ".api"), __name__), name)

@@ -1,7 +1,5 @@
 """What every engine offers, and how one is started on a loaded model. Engines know nothing of Ray or of files."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Mapping
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """One rank of a replica, which most often is the whole replica. `replica.py` makes it a Ray actor."""
 
-from __future__ import annotations
-
 import os
 import resource
 import sys

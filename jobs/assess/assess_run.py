@@ -20,7 +20,7 @@ from ...schemas.runtime.records import ModelRecord
 from ...schemas.runtime.trials import EngineName, Key, Unit, digest
 from ...schemas.spec.kinds.assess_spec import AssessSpec
 from ...storage.store import Store
-from ..model_run import ModelRun, Stage
+from ..model_run import ModelRun, Stage, settings_under
 from ..resources.checkpoint import Checkpoint
 from ..resources.earlier_jobs import Jobs
 from ..resources.footprint import assess_footprint
@@ -154,17 +154,19 @@ class AssessRun(ModelRun[AssessSpec]):
         spec, setup = self.spec, self._setup
         text = {"max_tokens": spec.max_tokens, "skip_first": spec.skip_first, "text": digest(setup.passages)[:16]}
         by_measure = {
-            "recall": _under("recall", spec.recall.model_dump() | {"layers": describe_layers(self._recall_layers)}),
+            "recall": settings_under(
+                "recall", spec.recall.model_dump() | {"layers": describe_layers(self._recall_layers)}
+            ),
             "curves": text | {"recall.k": spec.recall.k},
             "damage": text | {"damage.words": spec.damage.words, "damage.layers": describe_layers(self._damage_layers)},
-            "decomposition": text | _under("decomposition", spec.decomposition.model_dump()),
+            "decomposition": text | settings_under("decomposition", spec.decomposition.model_dump()),
         }
         basis = self.checkpoint.decisions | {"seed": spec.seed, "layers": describe_layers(self._layers)}
         decisions = {"assessment": basis}
         for name, lens in self._lenses.items():
             path = LOGIT if name == LOGIT else self._path_of(name)
             hashes = {f"{path} (its matrix at layer {layer})": value for layer, value in self._hashes[name].items()}
-            decisions[f"lens {name}"] = _under(path, lens.spec.model_dump(exclude={"source"})) | hashes
+            decisions[f"lens {name}"] = settings_under(path, lens.spec.model_dump(exclude={"source"})) | hashes
         return decisions | {measure: by_measure[measure] for measure in spec.measures}
 
     def pending(self) -> dict[EngineName, int]:
@@ -246,7 +248,3 @@ class AssessRun(ModelRun[AssessSpec]):
             for word, by_layer in zip(labelled.intermediates, ranks, strict=False):  # The baselines' words follow.
                 for layer, rank in zip(self._layers, by_layer, strict=True):
                     yield key | {"layer": layer, "concept": word, "rank": rank}
-
-
-def _under(path: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{path}.{key}": value for key, value in settings.items()}

@@ -41,6 +41,7 @@ class _ForwardingModule(ModuleType):
             return [name for name in (*vars(home), *moved) if name.isidentifier() and not name.startswith("_")]
         if not (path := _new_path(module, name)):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        _restore_keywords(module, name)
         return getattr(*_place(path))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -83,15 +84,12 @@ def _taking(old: str, new: str, function: Callable[..., Any]) -> Callable[..., A
     return call
 
 
-def _restore(module: str) -> None:
-    """Give the classes that this module defines their old attributes, and what it once had its old keywords."""
-    for owner, old, new in _MEMBERS.get(module, ()):
-        setattr(getattr(sys.modules[_ROOT + module], owner), old, _OldMember(new))
-    for path, old, new in _KEYWORDS.get(module, ()):
-        outer, _, method = path.partition(".")
+def _restore_keywords(module: str, outer: str) -> None:
+    """Give an old module's function, or the methods of its class, their old keywords."""
+    for method, old, new in _KEYWORDS.get(module, {}).pop(outer, ()):
         holder, name = _place(_new_path(module, outer) or f"{module}:{outer}")
         if method:
-            holder, name = getattr(holder, name), OLD_TO_NEW.get(f"{module}:{path}", method)
+            holder, name = getattr(holder, name), OLD_TO_NEW.get(f"{module}:{outer}.{method}", method)
         function = inspect.getattr_static(holder, name)
         if isinstance(function, classmethod | staticmethod):
             setattr(holder, name, type(function)(_taking(old, new, function.__func__)))
@@ -104,7 +102,7 @@ class _LoaderOfGone(Loader):
         return _ForwardingModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        _restore(module.__name__.removeprefix(_ROOT))
+        pass
 
 
 class _LoaderOfLiving(SourceFileLoader):
@@ -113,7 +111,11 @@ class _LoaderOfLiving(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        _restore(module.__name__.removeprefix(_ROOT))
+        name = self.name.removeprefix(_ROOT)
+        for owner, old, new in _MEMBERS.get(name, ()):
+            setattr(getattr(module, owner), old, _OldMember(new))
+        for outer in _KEYWORDS.get(name, {}).keys() & vars(module).keys():
+            _restore_keywords(name, outer)
 
 
 class _Finder:
@@ -131,13 +133,14 @@ class _Finder:
 _FORWARDING: set[str] = set()
 _MEMBERS: dict[str, list[tuple[str, str, str]]] = {}
 """By the module that defines the class now: the class, the old attribute and the new."""
-_KEYWORDS: dict[str, list[tuple[str, str, str]]] = {}
-"""By the old module: the function, the old keyword and the new. Only a program that imports it pays for them."""
+_KEYWORDS: dict[str, dict[str, list[tuple[str, str, str]]]] = {}
+"""By old module and name, until a program asks for that name: any method, the old keyword and the new."""
 for _old, _new in OLD_TO_NEW.items():
     _module, _, _name = _old.partition(":")
     if "(" in _name:
         _function, _keyword = _name.removesuffix(")").split("(")
-        _KEYWORDS.setdefault(_module, []).append((_function, _keyword, _new))
+        _outer, _, _method = _function.partition(".")
+        _KEYWORDS.setdefault(_module, {}).setdefault(_outer, []).append((_method, _keyword, _new))
     elif "." in _name:
         _class, _member = _name.split(".")
         _module, _class = (_new_path(_module, _class) or f"{_module}:{_class}").split(":")

@@ -105,7 +105,7 @@ class MixingTrial:
 
 @dataclass(frozen=True)
 class ExpertSetup(LensSetup):
-    """What a replica needs for J++ besides the sums: to run a `ClusteringTrial`, `LabelledPrompt`s and `MixingTrial`s."""
+    """What a replica needs for J++ besides the sums: to cluster states, read labelled prompts and mix experts."""
 
     layers: tuple[int, ...]
     masked: Ids

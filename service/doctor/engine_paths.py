@@ -84,7 +84,7 @@ def why_not_tried(path: EnginePath, cards: int) -> str:
 
 def try_path(path: EnginePath, tiny: TinyModel, node: Node, seconds: float, rank_class: type | None = None) -> Finding:
     """Run the trials on a replica of the path's kind, and compare its outputs with the plain model's."""
-    from ...workers.replica import ReplicaConfig
+    from ...workers.replica_config import ReplicaConfig
     from .replica_run import EagerRank, InspectedRank, run_unit
 
     hooked, placement = path.engine == "hooked", Placement(path.parallel, path.devices, bool(node.cards), 0)

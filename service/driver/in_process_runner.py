@@ -10,11 +10,12 @@ import torch
 from ...jobs.model_run import ModelRun, Stage
 from ...schemas.errors import InputError, RunError
 from ...schemas.runtime.hardware import Node, Placement, Site
-from ...schemas.runtime.trials import Setup, Unit, VllmSetup
+from ...schemas.runtime.trials import Setup, Unit
 from ...workers.devices.links import check_links
 from ...workers.devices.machine import this_machine
-from ...workers.engine import Engine, lens_bytes
+from ...workers.engine import Engine
 from ...workers.rank_actor import RankActor
+from ...workers.replica_config import LoadSettings, ReplicaConfig
 from .runner import RunnerEvent, RunnerEvents, fall_back_from_vllm, loading_event, report_event
 
 
@@ -42,8 +43,7 @@ class InProcessRunner:
         cards = self._machine.cards
         self._site = Site(Placement("pipeline" if cards > 1 else "single", max(cards, 1), bool(cards), 0))
         self._rank: _LocalRank | None = None
-        self._weights: tuple[object, ...] = ()
-        self._room = 0
+        self._loaded: LoadSettings | None = None
 
     @property
     def engine(self) -> Engine | None:
@@ -58,21 +58,21 @@ class InProcessRunner:
 
         `revision` is the commit or hash of the model's files, which a folder's name does not pin.
         """
-        if self._rank and self._can_reuse(setup, matrices, revision):
+        settings = self._settings(setup, matrices, revision)
+        if self._rank and self._can_reuse(settings):
             rank, self._rank = self._rank, None  # It is not kept if the change fails.
             hardware = rank.change(setup, matrices)
         else:
             self.close()
             rank = _LocalRank(setup, self._site)
             rank.fetch()
-            hardware = rank.load(matrices)
-            self._weights, self._room = (setup.model, revision, setup.engine), self._room_for(setup, matrices)
+            hardware, self._loaded = rank.load(matrices), settings
         self._rank = rank
         return hardware
 
     def run(self, model_run: ModelRun[Any], stage: Stage) -> RunnerEvents:
         wanted = stage.setup, stage.matrices, model_run.checkpoint.revision
-        yield loading_event(model_run, stage, self._site.placement, self._can_reuse(*wanted))
+        yield loading_event(model_run, stage, self._site.placement, self._can_reuse(self._settings(*wanted)))
         try:
             hardware = self.load(*wanted)
         except (InputError, RunError) as failure:
@@ -104,12 +104,8 @@ class InProcessRunner:
             else:
                 yield report_event([self._rank.work()], held)
 
-    def _can_reuse(self, setup: Setup, matrices: Mapping[int, Any] | None, revision: str) -> bool:
-        same = bool(self._rank) and self._weights == (setup.model, revision, setup.engine)
-        return same and self._room >= self._room_for(setup, matrices)
+    def _settings(self, setup: Setup, matrices: Mapping[int, Any] | None, revision: str) -> LoadSettings:
+        return ReplicaConfig(setup, matrices, self._site.placement, cores=0, revision=revision).loading
 
-    def _room_for(self, setup: Setup, matrices: Mapping[int, Any] | None) -> int:
-        """Return what loading must set aside: vLLM's longest trial, or the bytes of a pipeline's lens."""
-        if isinstance(setup, VllmSetup):
-            return setup.length
-        return lens_bytes(setup, matrices) if self._site.placement.parallel == "pipeline" else 0
+    def _can_reuse(self, settings: LoadSettings) -> bool:
+        return bool(self._rank and self._loaded and self._loaded.covers(settings))

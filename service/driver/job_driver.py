@@ -54,6 +54,7 @@ def _drive(job: Job[Any, Any], record: JobRecord, job_log: JobLog, runner: Runne
 
 
 def _run_stage(model_run: ModelRun[Any], stage: Stage, run: Callable[..., Any], commit: Callable[..., None]) -> None:
+    """Commit each event of a stage as it comes. An error or an interrupt abandons the units that are still running."""
     with closing(run(model_run, stage)) as events:
         for event in events:
             commit(event)

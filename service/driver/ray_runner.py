@@ -70,7 +70,7 @@ class RayRunner:
         self, model_run: ModelRun[Any], stage: Stage, placement: Placement
     ) -> Generator[RunnerEvent, None, InputError | RunError | None]:
         """Run the stage with this placement, or return why no replica loads in that way, now or earlier."""
-        from ...workers.replica import ReplicaConfig
+        from ...workers.replica_config import ReplicaConfig
         from .ray_pool.pool import Pool
 
         cores = cores_each(placement, self._nodes.possible(), model_run.spec.replicas)

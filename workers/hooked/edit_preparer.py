@@ -1,7 +1,5 @@
 """What is settled before a trial enters the batch: whether it can run, and what it takes from whole clean prompts."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 

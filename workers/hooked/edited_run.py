@@ -1,7 +1,5 @@
 """Where a run's edits act, worked out once and not again at every token."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 
 from ...schemas.edits.interface.edit import Edit

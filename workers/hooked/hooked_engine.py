@@ -3,8 +3,6 @@
 Units queue up, and their trials enter as others finish. The engine knows nothing of Ray, files or studies.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal

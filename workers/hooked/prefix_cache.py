@@ -4,8 +4,6 @@ Prompts share it if their runs make the same edits there. A control's noise and 
 prompt that has such a run reads all its tokens itself.
 """
 
-from __future__ import annotations
-
 import os
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable, Sequence

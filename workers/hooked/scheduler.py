@@ -4,8 +4,6 @@ When the cache fills all the same, the streams that entered last are preempted. 
 read those tokens again when there is room, as in vLLM's preemption by recomputation.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 

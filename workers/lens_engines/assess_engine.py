@@ -3,8 +3,6 @@
 The lenses together may be larger than the model, so a matrix is on the device only while it is used.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial

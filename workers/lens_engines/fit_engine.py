@@ -1,7 +1,5 @@
 """The engine of a fit: it sums the Jacobians of a unit's passages, in main memory."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial

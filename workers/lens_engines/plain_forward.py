@@ -1,7 +1,5 @@
 """The model's own forward pass, with the outputs of some blocks kept. Fits and assessments need no more."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack

@@ -4,8 +4,6 @@ It finds the blocks, the final norm and the head, and prepares what a block take
 what a model has, not by its name, so a new family often just works; `hooked/load_check.py` decides.
 """
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

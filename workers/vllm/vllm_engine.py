@@ -1,7 +1,5 @@
 """The vLLM engine: clean trials only. It gets the hooked engine's token ids, and our own rule ends each text."""
 
-from __future__ import annotations
-
 import math
 import os
 from dataclasses import dataclass, field

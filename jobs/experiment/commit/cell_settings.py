@@ -1,12 +1,9 @@
 """The settings that each cell's stored rows depend on, by their path in the spec, so that a change can be named."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ....schemas.fields.layers import Sweep, describe_layers
 from ....schemas.spec.conditions import lineage, seeds_of
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
-from ...model_run import Decisions
+from ...model_run import Decisions, settings_under
 from ..plan.model_resources import ModelResources
 from ..plan.trial_plan import TrialPlan
 from .field_changes import readout_name
@@ -17,10 +14,12 @@ _NOT_OF_A_ROW = {"conditions": True, "where": True, "optional": True, "readout":
 def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResources) -> Decisions:
     """Return the settings of each cell and each readout, which a job's record keeps as `decisions`."""
     checkpoint = resources.checkpoint
-    common = checkpoint.decisions | _under("items", spec.items.model_dump(include={"id", "dataset", "config", "split"}))
+    common = checkpoint.decisions | settings_under(
+        "items", spec.items.model_dump(include={"id", "dataset", "config", "split"})
+    )
     if isinstance(spec, GenerateSpec):
         common |= {"model (its stop ids)": list(checkpoint.stop_ids)}
-        common |= _under("grade", spec.grade.model_dump() if spec.grade else {"by": None})
+        common |= settings_under("grade", spec.grade.model_dump() if spec.grade else {"by": None})
     if isinstance(spec, ScoreSpec):
         common |= {"candidates": [list(pair) for pair in spec.candidates.items()]}
     # One item's edits use all that any item's do.
@@ -28,7 +27,7 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
 
     decisions = {}
     for form, name in spec.cells.values():
-        settings = common | _under(f"formats.{form}", spec.formats[form].model_dump(exclude=_NOT_OF_A_ROW))  # type: ignore[arg-type]
+        settings = common | settings_under(f"formats.{form}", spec.formats[form].model_dump(exclude=_NOT_OF_A_ROW))  # type: ignore[arg-type]
         if spec.formats[form].sampling or seeds_of(spec.conditions[name]):
             settings |= {"seed": spec.seed}
         if spec.conditions[name].edit:
@@ -38,7 +37,7 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
             if placed := spec.conditions[source].placed:
                 window = placed.layers.window if isinstance(placed.layers, Sweep) else None  # More windows extend it.
                 written["layers"] = f"windows of {window}" if window else describe_layers(plan.layers[source])
-            settings |= _under(f"conditions.{source}", written)
+            settings |= settings_under(f"conditions.{source}", written)
         cell = f"{form}.{name}"
         edits = [(edit, None) for (of_cell, _), edit in examples.items() if of_cell == cell]
         decisions[cell] = settings | resources.decisions(edits)
@@ -47,9 +46,7 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
         asked, readout = spec.readout_of(form), planned.readout
         assert asked
         shown = asked.model_dump(exclude={"max_rows"}) | {"layers": describe_layers(readout.layers)}
-        decisions[readout_name(form)] = _under(f"readout (of {form})", shown) | resources.decisions([(None, readout)])
+        decisions[readout_name(form)] = settings_under(f"readout (of {form})", shown) | resources.decisions(
+            [(None, readout)]
+        )
     return decisions
-
-
-def _under(section: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{section}.{name}": value for name, value in settings.items()}

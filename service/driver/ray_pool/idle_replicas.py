@@ -11,7 +11,8 @@ from contextlib import suppress
 
 import ray
 
-from ....workers.replica import LoadSettings, Replica, close_replicas, room_is_wanted
+from ....workers.replica import Replica, close_replicas, room_is_wanted
+from ....workers.replica_config import LoadSettings
 from .background import Background
 
 _LOOK_SECONDS, _LONGEST_SECONDS = 1, 600

@@ -16,7 +16,8 @@ from ....schemas.runtime.trials import ReplicaReport, Unit
 from ....workers.devices.memory import BatchTooLarge
 from ....workers.devices.sizing import capacity, fits
 from ....workers.nodes import Nodes
-from ....workers.replica import Replica, ReplicaConfig, close_replicas
+from ....workers.replica import Replica, close_replicas
+from ....workers.replica_config import ReplicaConfig
 from ...cluster.timeouts import Timeouts
 from ..runner import RunnerEvent, RunnerEvents, report_event
 from .backlog import Backlog

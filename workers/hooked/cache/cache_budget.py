@@ -1,7 +1,5 @@
 """Divides a replica's cache memory among its slot caches, one for each range of blocks that runs compute."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from .arena import Arena

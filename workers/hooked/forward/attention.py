@@ -4,8 +4,6 @@ A block sees all tokens of a pass as one sequence. Where it would take a mask it
 hands on to the attention function registered here, and which says whose tokens are whose.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Which attention a model's decode steps use. At load each candidate is checked against the plainest, and timed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

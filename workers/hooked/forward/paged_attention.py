@@ -5,8 +5,6 @@ are then summed. Nothing is gathered and no row is padded to the longest, so the
 no compiled kernel, and the same operations run on a CPU and on a card.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Segments, the rows of a pass that attend in one call: what all have in common, and the two kinds for prefill."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple

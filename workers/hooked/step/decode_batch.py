@@ -4,8 +4,6 @@ In most steps nothing happens to a stream but one more token: no trial ends or p
 or stops. Those streams are found and moved on all at once. Only the few others are left to the engine, one by one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import compress
 

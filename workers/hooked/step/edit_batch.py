@@ -1,7 +1,5 @@
 """The tokens of a pass that one call of an edit's `change` serves, and the context that it gets for them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -73,7 +71,7 @@ class EditBatch:
         if self.edit.needs.tried:
             self.tried = EditBatch([member._replace(edit=member.edit.needs.tried) for member in members], uploads)  # type: ignore[arg-type]
 
-    def change(self, tensors: PassTensors, layer: int, hidden: Float[Tensor, "n d"]) -> Change:
+    def compute_change(self, tensors: PassTensors, layer: int, hidden: Float[Tensor, "n d"]) -> Change:
         """Return what the edits make of their tokens' states at one layer."""
         return self.edit.change(_BatchContext(tensors.lens, layer, hidden, self, tensors))
 
@@ -96,7 +94,7 @@ class _BatchContext(LensContext):
         return Change(self.tensors.changes[tokens], shift=self.tensors.shifts[tokens])
 
     def change_if_applied(self) -> Change:
-        return self.batch.tried.change(self.tensors, self.layer, self.hidden)
+        return self.batch.tried.compute_change(self.tensors, self.layer, self.hidden)
 
     def from_prompt(self) -> Tensor:
         return torch.cat(

@@ -4,8 +4,6 @@ At each layer the runs take turns: those that follow no other run, then those th
 edits are made in float32 and cast back once, and what its followers get is the change that survived the cast.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -70,7 +68,7 @@ class Editor:
         for turn in self._turns[layer].values():
             for batch in turn:
                 before = live[batch.tokens]
-                added, ids, shift = batch.change(self._tensors, layer, before)
+                added, ids, shift = batch.compute_change(self._tensors, layer, before)
                 live[batch.tokens] = before + added
                 if shift is not None:
                     self._tensors.shifts[batch.tokens] = shift

@@ -5,8 +5,6 @@ edit is planned on the host beforehand, and the step waits for the device only a
 the following steps too (`decode_batch.py`), until a trial enters or parts, or an edit starts or stops acting.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -3,8 +3,6 @@
 They are made from the clean pass, by the same ranking of the vocabulary that chooses a clean trial's next token.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor

@@ -1,7 +1,5 @@
 """Takes each trial's readout from the passes of a step. Only top tokens, ranks and projections leave the device."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What trials make of the logits after their last token, when the likeliest token is not enough."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

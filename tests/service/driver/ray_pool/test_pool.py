@@ -38,7 +38,7 @@ def cluster():
 def pool(placement, units, fault="none", most=None, said=None, idle=None):
     from jsvc.service.driver.ray_pool.pool import Pool
     from jsvc.workers.nodes import Nodes
-    from jsvc.workers.replica import ReplicaConfig
+    from jsvc.workers.replica_config import ReplicaConfig
 
     config = ReplicaConfig(waiting.setup(fault), None, placement, placement.devices, waiting.WaitingRank)
     return closing(Pool(config, Nodes(), units, most, ([] if said is None else said).append, idle).run())
