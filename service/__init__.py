@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from .reader import Reader as Reader
 
 _CLASSES = {"Reader": ".reader", "InProcessRunner": ".driver.in_process_runner"}
-__all__ = ["InProcessRunner", "InputError", "JobRecord", "Reader", "RunError", "connect", "delete", "dry_run", "logs"]
-__all__ += ["list_jobs", "pilot", "query", "read", "register", "regrade", "report", "status", "stop", "submit"]
-__all__ += ["validate"]
+_API = (
+    *("InputError", "JobRecord", "RunError", "connect", "delete", "dry_run", "list_jobs", "logs", "query", "read"),
+    *("pilot", "register", "regrade", "report", "status", "stop", "submit", "validate"),
+)
+__all__ = [*_API, *_CLASSES]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,7 @@ from ...jobs.model_run import ModelRun, Stage
 from ...schemas.errors import InputError, RunError
 from ...schemas.runtime.hardware import Node, Placement
 from ...workers.devices.sizing import cores_each, place
+from ...workers.replica_config import ReplicaConfig
 from ..cluster.private import private_cluster
 from .preflight import machines
 from .ray_pool.feeder import Feeder
@@ -70,7 +71,6 @@ class RayRunner:
         self, model_run: ModelRun[Any], stage: Stage, placement: Placement
     ) -> Generator[RunnerEvent, None, InputError | RunError | None]:
         """Run the stage with this placement, or return why no replica loads in that way, now or earlier."""
-        from ...workers.replica_config import ReplicaConfig
         from .ray_pool.pool import Pool
 
         cores = cores_each(placement, self._nodes.possible(), model_run.spec.replicas)
