@@ -46,9 +46,17 @@ class _ForwardingModule(ModuleType):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if path := _new_path(self.__name__.removeprefix(_ROOT), name):
+            _REPLACED.setdefault(path, []).append(getattr(*_place(path), None))
             setattr(*_place(path), value)
         else:
             super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        """Undo the last setting, since that is how pytest and `unittest.mock` end a patch of a name that is lent."""
+        if (path := _new_path(self.__name__.removeprefix(_ROOT), name)) and _REPLACED.get(path):
+            setattr(*_place(path), _REPLACED[path].pop())
+        else:
+            super().__delattr__(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return import_module, (self.__name__,)
@@ -130,6 +138,7 @@ class _Finder:
         return None
 
 
+_REPLACED: dict[str, list[Any]] = {}
 _FORWARDING: set[str] = set()
 _MEMBERS: dict[str, list[tuple[str, str, str]]] = {}
 """By the module that defines the class now: the class, the old attribute and the new."""

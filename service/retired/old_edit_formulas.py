@@ -21,6 +21,7 @@ def ablate_top(
 def ablate(
     hidden: Float[Tensor, "rows d"], removed: Float[Tensor, "rows k d"], protected: Float[Tensor, "rows a d"] | None
 ) -> Float[Tensor, "rows d"]:
+    """Return -P(V - P(A)V)h, for the removed directions V and the protected ones A."""
     return -project_on_span(hidden, removed, protected)
 
 
@@ -36,6 +37,7 @@ def swap(
 def component(
     change: Float[Tensor, "rows d"], span: Float[Tensor, "rows a d"], inside: bool
 ) -> Float[Tensor, "rows d"]:
+    """Return the part of a change that lies inside a span, or the rest."""
     within = project_on_span(change, span)
     return within if inside else change - within
 
@@ -43,14 +45,17 @@ def component(
 def redirect(
     change: Float[Tensor, "rows d"], shift: Float[Tensor, "rows 2"], pair: Float[Tensor, "rows 2 d"]
 ) -> Float[Tensor, "rows d"]:
+    """Return a swap's shift along another pair of directions, with the norm of its change."""
     return change.norm(dim=1, keepdim=True) * unit((shift[:, None] @ pair)[:, 0])
 
 
 def steer(size: Float[Tensor, " rows"], directions: Float[Tensor, "rows k d"]) -> Float[Tensor, "rows d"]:
+    """Return a vector of this size along the sum of the unit directions."""
     return size[:, None] * unit(unit(directions).sum(1))
 
 
 def matched_random(
     size: Float[Tensor, " rows"], keys: Int[Tensor, " rows"], layer: int, positions: Int[Tensor, " rows"], width: int
 ) -> Float[Tensor, "rows d"]:
+    """Return a random vector of this size for each key and position."""
     return -size[:, None] * unit_noise(keys, layer, positions, width)

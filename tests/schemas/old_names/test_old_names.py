@@ -92,6 +92,8 @@ def test_an_old_module_can_be_starred_patched_and_unpickled(monkeypatch):
     assert (names["Patience"], names["patience_seconds"]) == (timeouts.Timeouts, timeouts.patience_seconds)
     monkeypatch.setattr("jsvc.service.patience.patience_seconds", lambda: 7)
     assert timeouts.patience_seconds() == 7
+    monkeypatch.undo()
+    assert timeouts.patience_seconds is names["patience_seconds"]
     assert pickle.loads(b"cjsvc.service.patience\nPatience\n.") is timeouts.Timeouts
     with pytest.raises(ImportError):
         from jsvc.service.patience import Impatience  # noqa: F401
