@@ -50,14 +50,14 @@ def test_every_example_validates_with_stand_ins(path, stand_in_models, tmp_path,
 
 @pytest.mark.parametrize("path", PATHS, ids=named)
 def test_every_lens_that_an_example_names_is_published_or_fitted_in_its_folder(path):
-    fits = {spec.name: spec for each in path.parent.glob("*.yaml") for spec in read_specs(each) if spec.kind == "fit"}
+    fits = {spec.name: spec for file in path.parent.glob("*.yaml") for spec in read_specs(file) if spec.kind == "fit"}
     for spec in read_specs(path):
         for model in spec.chosen_models if getattr(spec, "lens", None) else ():
             kind, _, name = (model.lens or spec.lens).source.partition(":")
             if kind == "published":
                 assert choose(model.id, name).method == name
             elif kind == "job":
-                assert model.id in [each.id for each in fits[name].chosen_models]
+                assert model.id in [fitted.id for fitted in fits[name].chosen_models]
 
 
 def test_the_gsm_symbolic_example_plans_with_only_its_model_changed(tmp_path, monkeypatch):

@@ -62,8 +62,8 @@ def test_two_ranks_give_the_single_runs_j_and_jpp_lenses_and_its_assessment(tmp_
     check |= {"measures": ["recall", "curves", "damage", "decomposition"], "decomposition": {"k": 3}}
     expected = alone([j, jpp, check], tmp_path / "alone")
     with private_cluster():
-        found = submit([changed(each, RANKS) for each in (j, jpp, check)], tmp_path / "ranks")
-    assert all("tensor" in each.models[0].provenance["replicas"]["hooked"][0] for each in found)
+        found = submit([changed(spec, RANKS) for spec in (j, jpp, check)], tmp_path / "ranks")
+    assert all("tensor" in record.models[0].provenance["replicas"]["hooked"][0] for record in found)
     record_property("differences", differences := list(map(difference, found[:2], expected[:2])))
     assert differences[0] < 1e-5 and differences[1] < 1e-3  # Adam's 200 steps magnify the rounding.
     values = "SELECT value FROM assessments ORDER BY lens, measure, task, layer"

@@ -102,7 +102,7 @@ def test_several_models_run_in_one_job_and_are_pooled(finished, tmp_path, model_
     store = shutil.copytree(finished.store, tmp_path / "results")
     (record,) = submit(changed(finished.spec, {"model": ..., "models": models}), store)
     assert record.models[1].provenance["replicas"] == {"hooked": ["2 x CPU, 1 threads, tensor"]}
-    estimates = {each.model: (each.estimate, each.n) for each in record.contrasts}
+    estimates = {row.model: (row.estimate, row.n) for row in record.contrasts}
     assert estimates["*"][0] == pytest.approx((estimates["qwen"][0] + estimates["tiny/llama"][0]) / 2)
     assert len(set(plain_rows(store, "model, item, format, condition, seed"))) == record.trials_done == 2 * 96
 
@@ -130,7 +130,7 @@ def test_grading_at_a_limit_gives_what_a_run_with_that_limit_does(finished, tmp_
     (short,) = submit(changed(spec, {"formats.raw.max_new_tokens": 32}), tmp_path / "short")
     key, columns = "item, condition, seed", ["text", "finish_reason", "answer", "correct"]
     real = plain_rows(tmp_path / "short", ", ".join([key, *columns]))
-    assert plain_rows(tmp_path / "long", ", ".join([key, *(f"prefixes[1].{each}" for each in columns)])) == real
+    assert plain_rows(tmp_path / "long", ", ".join([key, *(f"prefixes[1].{column}" for column in columns)])) == real
     assert {row[4] for row in real} == {"stop", "length"} and {row[6] for row in real} == {True, False}
     numbers = {"estimate", "low", "high", "p", "n"}
     assert long.contrasts[1].token_limit == 32

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 from jsvc.service import query, regrade, report, status, submit
@@ -40,3 +41,14 @@ def test_its_methods_describe_the_present_grader_only_once_that_has_graded_it(st
     assert "An earlier version of" in (page := report("old", store).read_text()) and "denied or hedged" not in page
     regrade("old", store)
     assert "denied or hedged" in (page := report("old", store).read_text()) and "An earlier version of" not in page
+
+
+@pytest.mark.slow
+def test_half_of_its_job_resumes_with_no_trial_made_twice(store, units):
+    sql = "SELECT item, condition, fingerprint, token_ids FROM generations ORDER BY ALL"
+    whole, lost = query(sql, store), next(store.glob("generations/*/*/*.parquet"))
+    (item,) = set(pyarrow.parquet.read_table(lost, columns=["item"], partitioning=None)["item"].to_pylist())
+    lost.unlink()
+    submit(FOLDER / "spec.yaml", store)
+    assert [trial.item for unit in units for trial in unit.trials if not trial.readout] == [item] * 3
+    assert query(sql, store) == whole

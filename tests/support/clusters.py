@@ -50,9 +50,9 @@ def alive(process):
 def ranks_under(process, doing=""):
     """Ray names a worker's process after its actor, and after the call in progress."""
     found = []
-    for each in process.children(recursive=True):
+    for child in process.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            found += [each] if f"ray::Rank{doing}" in " ".join(each.cmdline()) else []
+            found += [child] if f"ray::Rank{doing}" in " ".join(child.cmdline()) else []
     return found
 
 

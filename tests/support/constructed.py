@@ -69,7 +69,7 @@ def design_of(rows, fields=lambda item: {}, cluster=lambda item: None, **given):
 def analysed(folder, rows, *, sides=None, runs=None, **design):
     """`rows` is one model's, or a mapping by model. `sides` has the rows of other tables, by table."""
     store, by_model = Store(folder), rows if isinstance(rows, dict) else {"m": rows}
-    design = design_of([row for own in by_model.values() for row in own], side_tables=list(sides or ()), **design)
+    design = design_of([row for rows in by_model.values() for row in rows], side_tables=list(sides or ()), **design)
     for model, own in by_model.items():
         for table, table_rows in {design.table: own, **(sides or {})}.items():
             store.commit(table, "job", model, "unit", table_rows)

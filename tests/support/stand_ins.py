@@ -39,7 +39,7 @@ def _tokenizer():
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    core.train_from_iterator((f" {' '.join(each) if isinstance(each, list) else each}" for each in values), trainer)
+    core.train_from_iterator((f" {' '.join(value) if isinstance(value, list) else value}" for value in values), trainer)
     core.add_tokens(["<think>", "</think>"])
     return hf.PreTrainedTokenizerFast(
         tokenizer_object=core, bos_token="<|bos|>", eos_token="<|end|>", chat_template=tiny.THINKING_TEMPLATE

@@ -116,7 +116,9 @@ def test_centring_subtracts_the_mean_direction_and_leaves_the_readout():
 
 def test_the_logit_lens_is_the_identity():
     head, hidden = lens_of(0).head, torch.randn(1, D)
-    logit, identity = (ablate_top(hidden, Lens(head, each), 4, NO_GUARD, False) for each in (None, {0: torch.eye(D)}))
+    logit, identity = (
+        ablate_top(hidden, Lens(head, matrices), 4, NO_GUARD, False) for matrices in (None, {0: torch.eye(D)})
+    )
     torch.testing.assert_close(logit, identity)
 
 
