@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..schemas.errors import quote
-from ..schemas.runtime.records import POOLED, Estimate
-from ..schemas.runtime.records import CellSummary as Summary
+from ..schemas.runtime.records import POOLED, CellSummary, Estimate
 from ..storage.store import Store
 from .design import NO_WINDOW, WHOLE, Cell, Design, ModelTrials
 from .metrics.item_columns import ItemColumns
@@ -25,7 +24,7 @@ from .statistics.reuse import used_before
 class Results:
     """A job's summaries of cells, its estimates, and its warnings."""
 
-    cells: list[Summary] = field(default_factory=list)
+    cells: list[CellSummary] = field(default_factory=list)
     estimates: list[Estimate] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Those that belong to no one estimate."""
@@ -74,13 +73,13 @@ def _compile(design: Design) -> tuple[Metrics, list[Contrast]]:
     return metrics, [Contrast(name, spec, design, metrics, fields) for name, spec in design.contrasts.items()]
 
 
-def _summarise(design: Design, measured: Measured) -> Iterator[Summary]:
+def _summarise(design: Design, measured: Measured) -> Iterator[CellSummary]:
     for name, cell in design.cells.items():
         grid, limit = measured.grids.get(cell), measured.limit
         if grid and grid.complete.any() and (limit == WHOLE or limit in design.grade_at.get(cell[0], ())):
             shown = [metric for metric in design.metrics if metric != CORRECT and metric in grid.metrics]
             gaps = {metric: int(np.isnan(values[grid.complete]).sum()) for metric, values in grid.metrics.items()}
-            yield Summary(
+            yield CellSummary(
                 model=measured.run.model,
                 cell=name,
                 token_limit=limit,
@@ -99,7 +98,7 @@ def _mean(grid: MetricGrid, metric: str) -> float | None:
     return None if values is None or np.isnan(values).all() else float(np.nanmean(values))
 
 
-def _undefined(cells: Sequence[Summary]) -> Iterator[str]:
+def _undefined(cells: Sequence[CellSummary]) -> Iterator[str]:
     whole = [cell for cell in cells if cell.token_limit == WHOLE]
     for metric in dict.fromkeys(name for cell in whole for name in cell.undefined):
         count = sum(cell.undefined.get(metric, 0) for cell in whole)

@@ -109,13 +109,9 @@ class ModelRun(ABC, Generic[SpecOfKind]):
                 what = f"{path} changed from {quote(cell.get(path))} to {quote(settings.get(path))}"
                 raise changed(self.spec.name, what)
         sums = {"tokens", "seconds", "startup_seconds", "peak_memory", "provenance", "agreement"}
-        self.record = ModelRecord(
-            model=self.label,
-            items=len(self.items),
-            trials=self.trial_count,
-            decisions=kept | decisions,
-            **(earlier.model_dump(include=sums) if earlier and stored else {}),
-        )
+        carried = earlier.model_dump(include=sums) if earlier and stored else {}
+        counts = {"items": len(self.items), "trials": self.trial_count}
+        self.record = ModelRecord(model=self.label, decisions=kept | decisions, **counts | carried)
         self.record.provenance |= self.checkpoint.provenance | {"layers": self.preview()["layers"]}
 
 

@@ -13,8 +13,7 @@ from .row_sql.derive import Derive
 from .row_sql.where import Where
 from .sources.item_source import ItemSource, Select, source_of
 from .sources.row_blocks import Block, renamed
-from .templates import ItemFields
-from .templates import field_text as field_text
+from .templates import ItemFields, field_text
 
 
 @dataclass(frozen=True)

@@ -140,13 +140,8 @@ class Prompter:
         return self._tokenizer.get_added_vocab()
 
     def _chat(self, messages: Messages, thinking: bool, reply: bool = True) -> str:
+        options = {"chat_template": self._template, "add_generation_prompt": reply, "enable_thinking": thinking}
         try:
-            return self._tokenizer.apply_chat_template(
-                messages,
-                tokenize=False,
-                add_generation_prompt=reply,
-                enable_thinking=thinking,
-                chat_template=self._template,
-            )
+            return self._tokenizer.apply_chat_template(messages, tokenize=False, **options)
         except Exception as error:  # A template raises what it likes, as Gemma 2's does at a system message.
             raise InputError(f"the model's chat template refuses this: {first_line(error)}.") from None

@@ -5,6 +5,9 @@ import reprlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+HUB_ADVICE = "the network and HF_HUB_OFFLINE; run `hf auth login` if it is gated"
+"""The end of the list of things to check after any failed download."""
+
 
 class InputError(ValueError):
     """The spec, a file or an argument is at fault. The command exits 2."""
@@ -66,3 +69,12 @@ def about(place: object) -> Iterator[None]:
     except (InputError, Unusable) as error:
         error.args = (f"{place}: {error}",)
         raise
+
+
+@contextmanager
+def downloading(problem: str, remedy: str) -> Iterator[None]:
+    """Turn whatever the Hub's client raises in the block into an input error: the problem, its cause, the remedy."""
+    try:
+        yield
+    except Exception as error:  # The client passes on its HTTP library's errors.
+        raise InputError(f"{problem} ({first_line(error)[:160]}). {remedy}") from None

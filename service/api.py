@@ -14,7 +14,7 @@ from ..schemas.loading.spec_files import SpecSource, read_specs, read_written
 from ..schemas.runtime.hardware import Node
 from ..schemas.runtime.records import JobRecord
 from ..storage import sql
-from ..storage.store import Store
+from ..storage.store import Store, StorePath
 from .operations.reporting import report  # noqa: F401
 from .operations.watching import chosen_address, delete, list_jobs, logs, query, status, stop  # noqa: F401
 from .remote import head_calls
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 def submit(
     spec: SpecSource,
-    store: str | Path | None = None,
+    store: StorePath = None,
     *,
     changes: Mapping[str, Any] | None = None,
     limit: int | None = None,
@@ -74,7 +74,7 @@ def submit(
 
 def dry_run(
     spec: SpecSource,
-    store: str | Path | None = None,
+    store: StorePath = None,
     *,
     changes: Mapping[str, Any] | None = None,
     limit: int | None = None,
@@ -92,7 +92,7 @@ def dry_run(
 
 def pilot(
     spec: SpecSource,
-    store: str | Path | None = None,
+    store: StorePath = None,
     *,
     items: int = 8,
     changes: Mapping[str, Any] | None = None,
@@ -111,11 +111,7 @@ def pilot(
 
 
 def validate(
-    spec: SpecSource,
-    store: str | Path | None = None,
-    *,
-    changes: Mapping[str, Any] | None = None,
-    limit: int | None = None,
+    spec: SpecSource, store: StorePath = None, *, changes: Mapping[str, Any] | None = None, limit: int | None = None
 ) -> list[dict[str, Any]]:
     """Check a spec and its items without weights or Ray, and return each job's counts, layers and prompts by model."""
     plan, _ = _plan(spec, store, list_overrides(changes, limit))
@@ -140,7 +136,7 @@ def _waiting(plan: "Plan") -> list[dict[str, Any]]:
     return [{"job": spec.name, "kind": spec.kind, "waits": True} for spec in plan.waiting]
 
 
-def regrade(job: str, store: str | Path | None = None, spec: SpecSource | None = None) -> "Regraded":
+def regrade(job: str, store: StorePath = None, spec: SpecSource | None = None) -> "Regraded":
     """Grade all of a job's stored text again, and work out its results anew.
 
     With `spec`, the job takes the `grade` and the gold answers that it has there.
@@ -165,7 +161,7 @@ def regrade(job: str, store: str | Path | None = None, spec: SpecSource | None =
         raise RunError(f"{error}. No text is lost; mend this and regrade again.") from None
 
 
-def register(spec: SpecSource, store: str | Path | None = None, *, amend: bool = False) -> list[dict[str, Any]]:
+def register(spec: SpecSource, store: StorePath = None, *, amend: bool = False) -> list[dict[str, Any]]:
     """Freeze the design, the items' hash and the decision rules of each of a spec's experiments, in a file beside it.
 
     A job that reads an earlier one of the file with `items: {query}` has no items to freeze, and stays exploratory.
@@ -194,7 +190,7 @@ def read(
     track: Sequence[str] = (),
     *,
     layers: Any = "all",
-    store: str | Path | None = None,
+    store: StorePath = None,
     **options: Any,
 ) -> "Grid":
     """Return the lens's top words, and the tracked words' ranks, at each layer and position of a text.
@@ -206,7 +202,7 @@ def read(
     return Reader(model, lens, layers, store)(text, track, **options)
 
 
-def connect(store: str | Path | None = None) -> duckdb.DuckDBPyConnection:
+def connect(store: StorePath = None) -> duckdb.DuckDBPyConnection:
     """Return a DuckDB connection with a view for each of the store's tables."""
     return sql.connect(Store(store))
 
@@ -216,7 +212,7 @@ def _naming(spec: SpecSource) -> AbstractContextManager[None]:
 
 
 def _plan(
-    spec: SpecSource, store: str | Path | None, changes: list[Override], runner: "Runner | None" = None
+    spec: SpecSource, store: StorePath, changes: list[Override], runner: "Runner | None" = None
 ) -> tuple["Plan", list[Node]]:
     specs, opened = read_specs(spec, changes), Store(store)
     from ..jobs.planning import Plan  # Only now, so that a slip in the spec is reported before torch has loaded.

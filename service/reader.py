@@ -15,7 +15,7 @@ from ..schemas.errors import InputError, Unusable, about
 from ..schemas.loading.spec_files import read_specs
 from ..schemas.runtime.trials import Decoding, Key, Trial
 from ..schemas.spec.kinds.experiment_spec import ReadSpec
-from ..storage.store import Store
+from ..storage.store import Store, StorePath
 from ..workers.hooked.hooked_engine import HookedEngine
 from .driver.in_process_runner import InProcessRunner
 from .grid import Grid
@@ -32,7 +32,7 @@ class Reader:
         model: str | Mapping[str, Any],
         lens: str | Path | Mapping[str, Any],
         layers: Any = "all",
-        store: str | Path | None = None,
+        store: StorePath = None,
     ) -> None:
         lens = str(lens) if isinstance(lens, Path) else lens
         self._given = {"name": "read", "kind": "read", "model": model, "lens": lens, "items": {"bundled": "passages"}}

@@ -13,6 +13,7 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from ..schemas.errors import Damaged, InputError, first_line
+from ..schemas.fields.sql_trees import LOCK_DOWN, NO_EXTENSIONS
 from ..schemas.runtime.records import JobRecord
 from ..schemas.runtime.tables import MAIN_TABLES, TABLES, job_rows
 from . import older_jobs
@@ -96,18 +97,12 @@ def _query_once(store: Store, files: Files, sql: str, but: str) -> pa.Table:
     # A folder that DuckDB may read it may also write, even from a SELECT: `WITH w AS (COPY …) SELECT 1` is one.
     # So it gets no folder at all, and Arrow reads the files for it.
     with _read_by_arrow(store, files, store.records(), but) as connection:
-        for setting in ("temp_directory = ''", "enable_external_access = false", "lock_configuration = true"):
-            connection.execute(f"SET {setting}")
+        connection.execute(LOCK_DOWN)
         statements = connection.extract_statements(sql)
         if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
             kinds = " and ".join(statement.type.name for statement in statements) or "nothing"
             raise InputError(f"a query is one read-only SELECT statement, and this is {kinds}.")
         return connection.sql(statements[0]).to_arrow_table()
-
-
-def _new_connection() -> Connection:
-    # Extensions would be fetched from the network, and the ones that we need are built in.
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
 
 
 def _schema(table: str) -> pa.Schema:
@@ -124,7 +119,7 @@ def _read_by_arrow(store: Store, files: Files, records: Sequence[JobRecord], but
         for row in rows
     ]
     sources = {table: _dataset(store, table, listed) for table, listed in files.items()}
-    connection = _new_connection()
+    connection = duckdb.connect(config=NO_EXTENSIONS)
     for table, source in (sources | {"jobs": pa.Table.from_pylist(jobs, _schema("jobs"))}).items():
         connection.register(f"_{table}", source)
     views = {table: f"FROM _{table}" for table in TABLES}
@@ -162,7 +157,7 @@ def _dataset(store: Store, table: str, files: list[fs.FileInfo]) -> ds.Dataset:
 
 def _read_by_duckdb(store: Store, files: Files, records: Sequence[JobRecord], jobs: Collection[str]) -> Connection:
     """Return a connection whose views read a local folder's files as they are at each query."""
-    connection, views = _new_connection(), {}
+    connection, views = duckdb.connect(config=NO_EXTENSIONS), {}
     for table in TABLES:
         present = {owners(file)[0] for file in (store.files(table) if table == "jobs" else files[table])}
         folders = sorted(present.intersection(jobs)) if jobs else ["*"] * bool(present)

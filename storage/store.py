@@ -36,6 +36,8 @@ from .damage import SIDE_TABLES, damaged_table_file, is_out_of_reach
 from .folder import FileLock, Folder
 from .lease import Lease
 
+StorePath = str | Path | None
+"""A folder or an s3:// address. None stands for `JSVC_STORE`, else `./results`."""
 Rows = Sequence[Mapping[str, Any]]
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -48,7 +50,7 @@ _PARQUET = ds.ParquetFileFormat(pre_buffer=True, cache_options=pa.CacheOptions(h
 class Store:
     """The results of jobs, in a folder or a bucket: table files, and the record, log and lock of each job."""
 
-    def __init__(self, path: str | Path | None = None) -> None:
+    def __init__(self, path: StorePath = None) -> None:
         """Open `path`, else `JSVC_STORE`, else `./results`. Nothing is created until a job is held."""
         self.backend = _open(str(path or os.environ.get("JSVC_STORE") or "results"))
         self.address: str = self.backend.address

@@ -19,6 +19,7 @@ from ..schemas.runtime.hardware import Site
 from .replica_config import ReplicaConfig
 
 Call = Literal["fetch", "join", "load", "change", "add", "work", "close"]
+_actor_class = cache(ray.remote)
 
 
 class Replica:
@@ -46,11 +47,8 @@ class Replica:
         self.node, config = table["bundles_to_node_id"][0], self._config
         # A worker's TMPDIR is not known here.
         meeting_place, cores = f"/tmp/jsvc-ranks-{uuid.uuid4().hex}", config.cores / config.ranks
-        actor = _remote(config.rank_class).options(
-            num_cpus=0,
-            num_gpus=self._cards // config.ranks,
-            scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, 0),
-        )
+        in_group, cards = PlacementGroupSchedulingStrategy(self._group, 0), self._cards // config.ranks
+        actor = _actor_class(config.rank_class).options(num_cpus=0, num_gpus=cards, scheduling_strategy=in_group)
         sites = [Site(config.placement, cores, n, config.ranks, meeting_place, halvings) for n in range(config.ranks)]
         self._actors = [actor.remote(config.setup, site) for site in sites]
         return True
@@ -98,8 +96,3 @@ def close_replicas(replicas: Collection[Replica]) -> None:
 def room_is_wanted() -> bool:
     """Say whether any driver on the cluster is waiting for room for a replica."""
     return any(group["state"] == "PENDING" for group in ray.util.placement_group_table().values())
-
-
-@cache
-def _remote(rank_class: type) -> Any:
-    return ray.remote(rank_class)

@@ -6,11 +6,13 @@ This file is also that process's program, and so imports nothing of ours.
 """
 
 import json
+import logging
 import math
 import signal
 import subprocess
 import sys
 import threading
+import warnings
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -94,9 +96,6 @@ def _has_endless_decimal(form: Any) -> bool:
 
 def _serve() -> None:
     """Answer one comparison for each line of the standard input: the separate process's program."""
-    import logging
-    import warnings
-
     from math_verify import parse  # type: ignore[import-untyped]
 
     logging.disable()

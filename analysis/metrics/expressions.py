@@ -4,7 +4,6 @@ One that could give another value on the next run, or that sees more than its ow
 """
 
 import copy
-import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
@@ -14,25 +13,15 @@ import duckdb
 import pyarrow as pa
 
 from ...schemas.errors import InputError, first_line, quote
-from ...schemas.fields.sql_trees import Node, locked_connection, walk
+from ...schemas.fields.sql_trees import Node, parse, run, sides_of, spell, walk
 from ...schemas.runtime.trials import Key
 
 ROW = "#"
 """The column that numbers the rows which an expression is worked out on."""
 
-_START = "SELECT 1 WHERE "
 _QUOTING = "Text goes in 'single quotes', and a name with '-' or like a keyword in \"double quotes\"."
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
 _ABOUT_NULL = re.compile(r"OPERATOR_(COALESCE|IS_NULL|IS_NOT_NULL)|COMPARE_(NOT_)?DISTINCT_FROM")
-_database = cache(locked_connection)
-
-
-def run(sql: str, tables: Mapping[str, Any], parameters: Collection[Any] = ()) -> pa.Table:
-    """`tables` are Arrow tables or data sets, and are all that the statement can read."""
-    with _database().cursor() as cursor:
-        for name, table in tables.items():
-            cursor.register(name, table)
-        return cursor.sql(sql, params=list(parameters)).to_arrow_table()
 
 
 def identifier(name: str) -> str:
@@ -51,32 +40,6 @@ def _unstable_functions() -> set[str]:
     return {*run(sql, {})[0].to_pylist(), "current_setting"}
 
 
-def _statements(condition: str) -> list[Node]:
-    tree = run("SELECT json_serialize_sql(?)", {}, [_START + condition])[0][0].as_py()
-    return json.loads(tree).get("statements", [])
-
-
-@cache
-def _bare() -> Node:
-    return _statements("true")[0]
-
-
-def _around(node: Node) -> Node:
-    return {**_bare(), "node": {**_bare()["node"], "where_clause": node}}
-
-
-def _parse(text: str) -> Node | None:
-    statements = _statements(text)
-    node = statements[0]["node"].get("where_clause") if statements else None
-    return node if node and [statement["node"] for statement in statements] == [_around(node)["node"]] else None
-
-
-def spell(node: Node) -> str:
-    """Return the SQL text of a node."""
-    tree = json.dumps({"error": False, "statements": [_around(node)]})
-    return run("SELECT json_deserialize_sql(?::JSON)", {}, [tree])[0][0].as_py().removeprefix(_START)
-
-
 def _quote_keywords(text: str, names: Collection[str]) -> str:
     """Put these names in quotes, so that a condition may be called `full`, and a metric `both`."""
     pieces = re.split(r"""('[^']*'|"[^"]*"|\w+)""", text)
@@ -92,7 +55,7 @@ class Expression:
     def __init__(self, text: str, names: Collection[str] = (), tables: Collection[str] | None = None) -> None:
         self.text = text
         try:
-            tree = _parse(text) or _parse(_quote_keywords(text, names))
+            tree = parse(text) or parse(_quote_keywords(text, names))
             nodes = list(walk(tree))
         except RecursionError:
             tree = None
@@ -155,7 +118,7 @@ class Expression:
         """Return the texts that a column is compared with."""
         return [
             text[1:-1].replace("''", "'")
-            for sides in map(_sides, self._nodes)
+            for sides in map(sides_of, self._nodes)
             if any(side.get("column_names", [""])[-1] == column for side in sides)
             for side in sides
             if side["class"] == "CONSTANT" and (text := spell(side)).startswith("'")
@@ -186,7 +149,7 @@ class Expression:
         """Return the type of the values, or refuse the expression. Of `rows` and `tables`, only the columns count."""
         none = {"_rows": rows.schema.empty_table(), **(tables or {})}
         self._run(f"SELECT 1 FROM _rows WHERE ({spell(self._tree)}) IS NULL", none)  # Refuses aggregates and `unnest`.
-        for sides in filter(None, map(_sides, self._outer)):
+        for sides in filter(None, map(sides_of, self._outer)):
             try:
                 kinds = run(f"SELECT {', '.join(map(spell, sides))} FROM _rows", none).schema.types
             except duckdb.Error:  # Within a lambda.
@@ -218,16 +181,9 @@ def _is_name(node: Node) -> bool:
     return node.get("class") == "COLUMN_REF"
 
 
-def _sides(node: Node) -> list[Node]:
-    """Return the sides of a comparison, or nothing for another node."""
-    if node.get("class") == "COMPARISON":
-        return [node["left"], node["right"]]
-    return node["children"] if node.get("type") in ("COMPARE_IN", "COMPARE_NOT_IN") else []
-
-
 def _rows_of_the_trial(table: str) -> Node:
     """Return what stands in for a table: its rows of the one trial. DuckDB makes this a join over all trials."""
     key = list(map(identifier, Key._fields))
     same = " AND ".join(f"_{table}.{name} = _rows.{name}" for name in key)
-    sql = f"EXISTS (FROM (SELECT * EXCLUDE ({', '.join(key)}) FROM _{table} WHERE {same}))"
-    return _statements(sql)[0]["node"]["where_clause"]["subquery"]["node"]["from_table"]
+    exists: Any = parse(f"EXISTS (FROM (SELECT * EXCLUDE ({', '.join(key)}) FROM _{table} WHERE {same}))")
+    return exists["subquery"]["node"]["from_table"]

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from ...schemas.errors import InputError, first_line, quote
+from ...schemas.fields.sql_trees import run
 from ...schemas.runtime.tables import TABLES
 from ...schemas.runtime.trials import Key
 from ...storage.store import Store, owners
 from ..design import WHOLE, Design, ModelTrials
-from .expressions import ROW, identifier, run
+from .expressions import ROW, identifier
 
 SCORES = ("logprob", "log_odds", "rank", "token_id")
 """The columns of `scores` that a metric can read for each candidate."""

@@ -153,10 +153,9 @@ class AssessRun(ModelRun[AssessSpec]):
         """Return the settings that stored outputs depend on: those of all, of each lens and of each measure."""
         spec, setup = self.spec, self._setup
         text = {"max_tokens": spec.max_tokens, "skip_first": spec.skip_first, "text": digest(setup.passages)[:16]}
+        recall = spec.recall.model_dump() | {"layers": describe_layers(self._recall_layers)}
         by_measure = {
-            "recall": settings_under(
-                "recall", spec.recall.model_dump() | {"layers": describe_layers(self._recall_layers)}
-            ),
+            "recall": settings_under("recall", recall),
             "curves": text | {"recall.k": spec.recall.k},
             "damage": text | {"damage.words": spec.damage.words, "damage.layers": describe_layers(self._damage_layers)},
             "decomposition": text | settings_under("decomposition", spec.decomposition.model_dump()),
@@ -198,10 +197,8 @@ class AssessRun(ModelRun[AssessSpec]):
         for measure in self._measures:
             values[measure.lens] += [AssessmentRow(*row) for row in self._outputs[measure.item]]
         for found in values.values():
-            band = suggest_band(found)
-            found += [
-                AssessmentRow("band", "", at.layer, at.layer in band, at.n) for at in found if at.measure == "kurtosis"
-            ]
+            band, by_layer = suggest_band(found), [row for row in found if row.measure == "kurtosis"]
+            found += [AssessmentRow("band", "", row.layer, row.layer in band, row.n) for row in by_layer]
 
         lines, recall, items = [], None, self._scored_items()
         for name, recipe in self.record.provenance["lenses"].items():

@@ -118,9 +118,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         )
 
     def conclude(self, record: JobRecord) -> None:
-        empty = [
-            f"On {model_run.label}, {model_run.emptiness}." for model_run in self.model_runs if model_run.emptiness
-        ]
+        empty = [f"On {model_run.label}, {why}." for model_run in self.model_runs if (why := model_run.emptiness)]
         if runs := self._model_trials():
             conclude(self.store, record, self._design, runs)
             record.warnings += empty

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from ...lens.files.lens_file import write_matrices
-from ...prompts.items import Item, field_text
+from ...prompts.items import Item
 from ...prompts.regions import Regions
+from ...prompts.templates import field_text
 from ...prompts.tokenising import Prompter
 from ...schemas.errors import InputError, Unusable, about, quote
 from ...schemas.fields.layers import describe_layers, resolve_layers

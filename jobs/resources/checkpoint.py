@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig
 
-from ...schemas.errors import InputError, first_line, quote
+from ...schemas.errors import HUB_ADVICE, InputError, downloading, first_line, quote
 from ...schemas.runtime.records import ModelRecord
 from ...schemas.runtime.trials import MODEL_FILES, WEIGHT_FILES, ModelSource, digest
 from ...schemas.runtime.weight_files import missing_weights, weight_files
@@ -64,16 +64,12 @@ class Checkpoint:
 
     def _download(self, revision: str | None, patterns: list[str]) -> Path:
         (enable_progress_bars if patterns != MODEL_FILES and os.isatty(2) else disable_progress_bars)()
-        try:
+        remedy = f"Check its id and revision, {HUB_ADVICE}; or name a folder."
+        with downloading(f"can't download the model {quote(self.spec.id)}", remedy):
             # The commit is the one that the configuration came from, as in transformers' own loaders.
             commit = Path(hf_hub_download(self.spec.id, "config.json", revision=revision)).parent.name
             folder = snapshot_download(self.spec.id, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
-            return Path(folder)
-        except Exception as error:  # The Hub's client passes on its HTTP library's errors.
-            raise InputError(
-                f"can't download the model {quote(self.spec.id)} ({first_line(error)[:160]}). Check its id and "
-                "revision, the network and HF_HUB_OFFLINE; run `hf auth login` if it is gated; or name a folder."
-            ) from None
+        return Path(folder)
 
     @property
     def revision(self) -> str:

@@ -68,10 +68,6 @@ def _footprint(model: Any, gathers_head: bool, lens: int, cache: int) -> Footpri
             if name.endswith(".self_attn") and getattr(module, "k_proj", None):
                 shared = module.k_proj.out_features // module.head_dim
                 heads |= {decoder.config.num_attention_heads, shared}
-    return Footprint(
-        weights=sum(parameter.nbytes for parameter in model.parameters()),
-        head=model.get_output_embeddings().weight.nbytes if gathers_head else 0,
-        lens=lens,
-        cache=cache,
-        heads=tuple(sorted(heads, reverse=True)),
-    )
+    weights = sum(parameter.nbytes for parameter in model.parameters())
+    head = model.get_output_embeddings().weight.nbytes if gathers_head else 0
+    return Footprint(weights, head, lens, cache, tuple(sorted(heads, reverse=True)))

@@ -12,7 +12,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_ba
 from ...lens.files.lens_file import LensFile, read_lens
 from ...lens.files.published import recognise
 from ...lens.files.sidecars import sidecar_names
-from ...schemas.errors import InputError, first_line
+from ...schemas.errors import HUB_ADVICE, InputError, downloading
 from ...schemas.spec.model_spec import parse_hub_source
 
 
@@ -22,18 +22,14 @@ def fetch(source: str) -> Path:
         return Path(source)
     repository, name, revision = parse_hub_source(source)
     (enable_progress_bars if os.isatty(2) else disable_progress_bars)()
-    try:
+    remedy = f"Check its path, whose case matters, and its revision, {HUB_ADVICE}; or name a file."
+    with downloading(f"can't download {source!r}", remedy):
         path = Path(hf_hub_download(repository, name, revision=revision))
         commit, remote = path.parents[name.count("/")].name, PurePosixPath(name)
         for sidecar in sidecar_names(remote):
             with suppress(EntryNotFoundError):
                 hf_hub_download(repository, str(remote.with_name(sidecar)), revision=commit)
-        return path
-    except Exception as error:  # The Hub's client passes on its HTTP library's errors.
-        raise InputError(
-            f"can't download {source!r} ({first_line(error)[:160]}). Check its path, whose case matters, and its "
-            "revision, the network and HF_HUB_OFFLINE; run `hf auth login` if it is gated; or name a file."
-        ) from None
+    return path
 
 
 def open_lens(source: str, path: Path) -> LensFile:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...prompts.items import Item, field_text
+from ...prompts.items import Item
+from ...prompts.templates import field_text
 from ...prompts.tokenising import tokenise_raw
 from ...schemas.errors import InputError, about, quote
 from ...schemas.runtime.lens_trials import Ids

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ...prompts.items import Item, field_text, pin, read_items
+from ...prompts.items import Item, pin, read_items
+from ...prompts.templates import field_text
 from ...prompts.tokenising import tokenise_raw
 from ...prompts.words import Words
 from ...schemas.errors import InputError, about, quote, suggest

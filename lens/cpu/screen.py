@@ -83,19 +83,16 @@ class Screen:
         rows, blocks = (torch.addcmul(best + error, length, errors) >= least).T.nonzero(as_tuple=True)
         if len(rows) > _MOST_CANDIDATES * count:
             return None
-        bounds = torch.addcmul(
-            self._errors.index_select(0, blocks), self._lengths.index_select(0, blocks), errors[rows, None]
-        )
+        token_errors, token_lengths = self._errors.index_select(0, blocks), self._lengths.index_select(0, blocks)
+        bounds = torch.addcmul(token_errors, token_lengths, errors[rows, None])
         bounds.addcmul_(rough[blocks, :, rows], self._steps.index_select(0, blocks))
         pairs, places = (bounds >= least[rows, None]).nonzero(as_tuple=True)
         rows, ids = rows[pairs], self._tokens[blocks[pairs], places]
         exact, counts = self._exact(normed, rows, ids), rows.bincount(minlength=count)
         columns = torch.arange(len(rows)) - functional.pad(counts.cumsum(0), (1, 0))[rows]
         shape = count, int(counts.max())
-        return (
-            ids.new_zeros(shape).index_put_((rows, columns), ids),
-            exact.new_full(shape, -torch.inf).index_put_((rows, columns), exact),
-        )
+        padded_ids = ids.new_zeros(shape).index_put_((rows, columns), ids)
+        return padded_ids, exact.new_full(shape, -torch.inf).index_put_((rows, columns), exact)
 
     def _exact(self, normed: Tensor, rows: Int[Tensor, " n"], ids: Int[Tensor, " n"]) -> Float[Tensor, " n"]:
         """Return `normed[rows] · weight[ids]`. A kernel of an embedding bag's gradient does so, and gathers nothing."""

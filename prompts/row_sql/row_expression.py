@@ -4,7 +4,6 @@ DuckDB gets a copy of the fields that the expression names, and no access to fil
 alone, and is the same on every run.
 """
 
-import json
 import re
 from typing import Any
 
@@ -12,10 +11,9 @@ import duckdb
 import pyarrow as pa
 
 from ...schemas.errors import InputError, MissingField, first_line, quote, suggest
-from ...schemas.fields.sql_trees import Node, locked_connection, walk
+from ...schemas.fields.sql_trees import START, locked_connection, parse, sides_of, walk
 from ..sources.row_blocks import Block
 
-_START = "SELECT 1 WHERE "
 _QUOTING = "Text goes in 'single quotes', and a field named like a keyword in \"double quotes\"."
 # SQL calls these without brackets, so they look like fields.
 _CLOCK = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
@@ -34,8 +32,10 @@ class RowExpression:
     def __init__(self, text: str, varies: str) -> None:
         self._text, self._varies = text, varies
         self._connection = locked_connection(threads=1)
-        self._nodes = [node for node in walk(self._parse()) if "class" in node]
-        self._sql = (_START + text).encode()
+        if not (tree := parse(text)):
+            raise InputError(f"{quote(text)} is not one SQL expression, such as 'level >= 3'. {_QUOTING}")
+        self._nodes = [node for node in walk(tree) if "class" in node]
+        self._sql = (START + text).encode()
         self._check_it_sees_one_row()
         self._references = [node["column_names"][0] for node in self._nodes if node["class"] == "COLUMN_REF"]
         # In `prompt.upper()` and `meta.prompt.upper()`, the parser takes the field for a schema or a catalog.
@@ -46,18 +46,6 @@ class RowExpression:
         subscripts = (node["children"][-1] for node in self._nodes if node["type"] == "ARRAY_EXTRACT")
         starts = (node["query_location"] for node in subscripts if node["class"] == "CONSTANT")
         return any(re.match(rb"0\s*\]", self._sql[start:]) for start in starts)
-
-    def _statements(self, condition: str) -> list[Node]:
-        ((tree,),) = self._connection.execute("SELECT json_serialize_sql(?)", [_START + condition]).fetchall()
-        return [statement["node"] for statement in json.loads(tree).get("statements", [])]
-
-    def _parse(self) -> Node:
-        # `SQLExpression` alone would pass over a trailing `LIMIT 5` in silence.
-        (bare,) = self._statements("true")
-        statements = self._statements(self._text)
-        if [{**statement, "where_clause": bare["where_clause"]} for statement in statements] != [bare]:
-            raise InputError(f"{quote(self._text)} is not one SQL expression, such as 'level >= 3'. {_QUOTING}")
-        return statements[0]["where_clause"]
 
     def _check_it_sees_one_row(self) -> None:
         if any(node["class"] in ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE") for node in self._nodes):
@@ -114,12 +102,10 @@ class RowExpression:
 
         DuckDB would round a text to the number's type, so that `answer = 18` is true of '18.2'.
         """
-        for node in self._nodes:
-            if node["class"] == "COMPARISON" or node["type"] in ("COMPARE_IN", "COMPARE_NOT_IN"):
-                sides = node.get("children") or [node["left"], node["right"]]
-                fields = [".".join(side.get("column_names", [])).lower() for side in sides]
-                # Each version of DuckDB describes a constant in its own way, but all say where it starts.
-                starts = [self._sql[side["query_location"] :][:1] for side in sides if side["class"] == "CONSTANT"]
-                if name in fields and any(start and start in b"-.0123456789" for start in starts):
-                    return True
+        for sides in map(sides_of, self._nodes):
+            fields = [".".join(side.get("column_names", [])).lower() for side in sides]
+            # Each version of DuckDB describes a constant in its own way, but all say where it starts.
+            starts = [self._sql[side["query_location"] :][:1] for side in sides if side["class"] == "CONSTANT"]
+            if name in fields and any(start and start in b"-.0123456789" for start in starts):
+                return True
         return False

@@ -5,7 +5,6 @@ Only its card and data files are fetched, and none of its code is run.
 
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,15 @@ from huggingface_hub.errors import CachedRepoTreeNotFoundError
 from huggingface_hub.repocard import REGEX_YAML_BLOCK
 from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
 
-from ...schemas.errors import InputError, about, first_line, quote, suggest
+from ...schemas.errors import HUB_ADVICE, InputError, about, downloading, quote, suggest
 from ...schemas.loading.documents import read_text
 from ...schemas.spec.items_spec import ItemsSpec, repository_of
 from .files.item_files import read_blocks
 from .hub_layout import Splits, configs_by_name, data_files, splits_by_card
 from .item_source import ItemSource
 from .row_blocks import SourceBlock
+
+_REMEDY = f"Check its id and revision, {HUB_ADVICE}; or give a file as 'path'."
 
 
 class DatasetSource(ItemSource):
@@ -47,7 +48,8 @@ class HubSplit:
     def __init__(self, repository: str, revision: str | None, config: str | None, split: str | None) -> None:
         self.repository = repository
         disable_progress_bars()
-        with self._downloading("the data set" + (f" at revision {quote(revision)}" if revision else "")):
+        at_revision = f" at revision {quote(revision)}" if revision else ""
+        with downloading(f"{repository!r}: can't download the data set{at_revision}", _REMEDY):
             folder = snapshot_download(
                 repository,
                 repo_type="dataset",
@@ -77,19 +79,9 @@ class HubSplit:
         """Yield each file and its name for messages. It is fetched when reached, so a `limit` spares the rest."""
         for name in self._names:
             (enable_progress_bars if os.isatty(2) else disable_progress_bars)()
-            with self._downloading(f"its file {quote(name)}"):
+            with downloading(f"{self.repository!r}: can't download its file {quote(name)}", _REMEDY):
                 path = hf_hub_download(self.repository, name, repo_type="dataset", revision=self.commit)
             yield Path(path), repr(f"{self.repository}/{name}")
-
-    @contextmanager
-    def _downloading(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # The Hub's client passes on its HTTP library's errors.
-            raise InputError(
-                f"{self.repository!r}: can't download {what} ({first_line(error)[:160]}). Check its id and revision, "
-                "the network and HF_HUB_OFFLINE; run `hf auth login` if it is gated; or give a file as 'path'."
-            ) from None
 
     def _choose_config(self, wanted: str | None) -> tuple[str, Splits]:
         files = data_files(self._listing())

@@ -1,20 +1,12 @@
 """What the sections of a spec share: refusal of unknown keys, and the field types."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    GetJsonSchemaHandler,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
 
 from ..errors import InputError, quote, suggest
@@ -81,7 +73,7 @@ class AlsoWritten(BeforeValidator):
 
     forms: tuple[str, ...] = ("string",)
 
-    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         return {"anyOf": [handler(schema), *({"type": form} for form in self.forms)]}
 
 
@@ -90,14 +82,15 @@ def shorthand(key: str) -> AlsoWritten:
     return AlsoWritten(lambda given: {key: str(given)} if isinstance(given, str | Path) else given)
 
 
-_A_NUMBER_TOO = AlsoWritten(lambda word: str(word) if type(word) is int else word, forms=("integer",))
+A_NUMBER_TOO = AlsoWritten(lambda word: str(word) if type(word) is int else word, forms=("integer",))
+"""Lets a text be written as a bare whole number, such as the word 7 or the sheet 2024."""
 
 Name = Annotated[str, AfterValidator(_check_name)]
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[Text], AlsoWritten(lambda given: [given] if isinstance(given, str) else given)]
 Template = Annotated[str, AfterValidator(_check_template)]
 Templates = Annotated[
-    list[Annotated[Template, Field(min_length=1), _A_NUMBER_TOO]],
+    list[Annotated[Template, Field(min_length=1), A_NUMBER_TOO]],
     AlsoWritten(lambda given: given if isinstance(given, list) else [given], forms=("string", "integer")),
 ]
 Vectors = Annotated[str, AfterValidator(_check_vectors)]

@@ -1,25 +1,78 @@
-"""What all SQL expressions in a spec share: a DuckDB that can reach no file, and a walk over their syntax trees.
+"""What all SQL expressions in a spec share: a DuckDB that can reach no file, and their syntax trees.
 
 The engines must not import this module, as they run without DuckDB.
 """
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 Node = dict[str, Any]
 """A node of DuckDB's syntax tree, as `json_serialize_sql` writes it."""
 
 NO_EXTENSIONS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+"""Extensions would be fetched from the network, and the ones that we need are built in."""
+LOCK_DOWN = "SET temp_directory = ''; SET enable_external_access = false; SET lock_configuration = true"
+"""The statements after which a database can reach no file, and keeps its settings."""
+START = "SELECT 1 WHERE "
+"""What stands before an expression when it is parsed. A node's `query_location` counts it too."""
 
 
 def locked_connection(**config: Any) -> duckdb.DuckDBPyConnection:
     """Return a new database that can't read or write a file, load an extension, or change its settings."""
-    connection = duckdb.connect(config=NO_EXTENSIONS | config)
-    for setting in ("temp_directory = ''", "enable_external_access = false", "lock_configuration = true"):
-        connection.execute(f"SET {setting}")
-    return connection
+    return duckdb.connect(config=NO_EXTENSIONS | config).execute(LOCK_DOWN)
+
+
+_database = cache(locked_connection)
+
+
+def run(sql: str, tables: Mapping[str, Any], parameters: Collection[Any] = ()) -> pa.Table:
+    """Return the result of a statement that can read nothing but `tables`, which are Arrow tables or data sets."""
+    with _database().cursor() as cursor:
+        for name, table in tables.items():
+            cursor.register(name, table)
+        return cursor.sql(sql, params=list(parameters)).to_arrow_table()
+
+
+def _statements(condition: str) -> list[Node]:
+    tree = run("SELECT json_serialize_sql(?)", {}, [START + condition])[0][0].as_py()
+    return json.loads(tree).get("statements", [])
+
+
+@cache
+def _bare() -> Node:
+    return _statements("true")[0]
+
+
+def _around(node: Node) -> Node:
+    return {**_bare(), "node": {**_bare()["node"], "where_clause": node}}
+
+
+def parse(text: str) -> Node | None:
+    """Return the tree of a text, or None unless it is just one expression.
+
+    DuckDB's `SQLExpression` would pass over a trailing `LIMIT 5` in silence.
+    """
+    statements = _statements(text)
+    node = statements[0]["node"].get("where_clause") if statements else None
+    return node if node and [statement["node"] for statement in statements] == [_around(node)["node"]] else None
+
+
+def spell(node: Node) -> str:
+    """Return the SQL text of a node."""
+    tree = json.dumps({"error": False, "statements": [_around(node)]})
+    return run("SELECT json_deserialize_sql(?::JSON)", {}, [tree])[0][0].as_py().removeprefix(START)
+
+
+def sides_of(node: Node) -> list[Node]:
+    """Return the sides of a comparison, or nothing for another node."""
+    if node.get("class") == "COMPARISON":
+        return [node["left"], node["right"]]
+    return node["children"] if node.get("type") in ("COMPARE_IN", "COMPARE_NOT_IN") else []
 
 
 def walk(tree: Any, inside_subqueries: bool = True) -> Iterator[Node]:

@@ -25,12 +25,8 @@ def json_schema() -> Schema:
     """Return the JSON Schema of one job. One that is `like` another may have any of its fields, or paths into them."""
     kinds, schema = models_json_schema([(kind, "validation") for kind in KINDS.values()])
     like = {"properties": {"like": {"type": "string"}}, "required": ["name", "like"]}
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "A jsvc job",
-        "anyOf": [*kinds.values(), like],
-        **schema,
-    }
+    header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A jsvc job"}
+    return {**header, "anyOf": [*kinds.values(), like], **schema}
 
 
 def markdown() -> str:

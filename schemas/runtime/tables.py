@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from .records import FORMAT_VERSION, JobRecord
 
-_TEXT, _INT, _FLOAT = pa.string(), pa.int64(), pa.float64()
+_TEXT, _INT, _FLOAT, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 _IDS, _TEXTS, _TIME = pa.list_(pa.int32()), pa.list_(pa.string()), pa.timestamp("us")
 
 
@@ -16,16 +16,8 @@ def _schema(**columns: pa.DataType) -> pa.Schema:
 
 
 _KEY = {"item": _TEXT, "format": _TEXT, "condition": _TEXT, "seed": _INT, "sample": _INT, "window_start": _INT}
-_PREFIX = pa.struct(
-    {
-        "token_limit": _INT,
-        "text": _TEXT,
-        "finish_reason": _TEXT,
-        "answer": _TEXT,
-        "correct": pa.bool_(),
-        "grade_error": _TEXT,
-    }
-)
+_PLACE = {**_KEY, "position": _INT, "layer": _INT}
+_PREFIX = _schema(token_limit=_INT, text=_TEXT, finish_reason=_TEXT, answer=_TEXT, correct=_BOOL, grade_error=_TEXT)
 
 MAIN_TABLES = {"generate": "generations", "score": "scores", "read": "readouts"}
 """For each kind of job, the table whose files are its commits."""
@@ -40,9 +32,9 @@ TABLES = {
         finish_reason=_TEXT,
         answer=_TEXT,
         gold=_TEXT,
-        correct=pa.bool_(),
+        correct=_BOOL,
         grade_error=_TEXT,
-        prefixes=pa.list_(_PREFIX),
+        prefixes=pa.list_(pa.struct(_PREFIX)),
         opening=_TEXT,
         edit_share=_FLOAT,
         fingerprint=_TEXT,
@@ -73,20 +65,12 @@ TABLES = {
         fingerprint=_TEXT,
     ),
     "ranks": _schema(
-        **_KEY,
-        position=_INT,
-        layer=_INT,
-        concept=_TEXT,
-        rank=_INT,
-        projection=_FLOAT,
-        content=pa.bool_(),
-        progress=_FLOAT,
-        written=pa.bool_(),
+        **_PLACE, concept=_TEXT, rank=_INT, projection=_FLOAT, content=_BOOL, progress=_FLOAT, written=_BOOL
     ),
-    "edits": _schema(**_KEY, position=_INT, layer=_INT, share=_FLOAT, selected_ids=_IDS, selected_tokens=_TEXTS),
+    "edits": _schema(**_PLACE, share=_FLOAT, selected_ids=_IDS, selected_tokens=_TEXTS),
     "states": _schema(item=_TEXT, layer=_INT, state=pa.list_(pa.float32()), fingerprint=_TEXT),
     "assessments": _schema(lens=_TEXT, measure=_TEXT, task=_TEXT, layer=_INT, value=_FLOAT, n=_INT),
-    "items": _schema(item=_TEXT, fields=pa.json_(), dropped=_TEXT, error=_TEXT, in_spec=pa.bool_()),
+    "items": _schema(item=_TEXT, fields=pa.json_(), dropped=_TEXT, error=_TEXT, in_spec=_BOOL),
     "trials": _schema(**_KEY),
     "contrasts": _schema(
         contrast=_TEXT,

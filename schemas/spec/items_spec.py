@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from ..errors import InputError, quote, suggest
-from ..fields.field_types import AlsoWritten, Count, Name, Positive, Section, SpecPath, Template, Text, Texts
+from ..fields.field_types import A_NUMBER_TOO, Count, Name, Positive, Section, SpecPath, Template, Text, Texts
 from ..fields.template_syntax import parse_template
 
 
@@ -44,8 +44,6 @@ _GENERATED_SETS = {"arithmetic": {"id": ["expression"]}}
 
 GENERATED = 384
 """How many items a generator makes where the spec gives no `count`."""
-
-_A_YEAR_TOO = AlsoWritten(lambda name: str(name) if type(name) is int else name, forms=("integer",))
 
 
 class SourceKind(NamedTuple):
@@ -140,7 +138,7 @@ class ItemsSpec(Section):
     """The revision of a data set. Default: the newest, and then the one recorded."""
     columns: list[Text] = []
     """The names of the columns, for a CSV, TSV or Excel file that has no header."""
-    sheet: Annotated[Text, _A_YEAR_TOO] | None = None
+    sheet: Annotated[Text, A_NUMBER_TOO] | None = None
     """The name of an Excel file's sheet. Default: the only one that is visible and not empty."""
     under: Text | None = None
     """The key or path of the list of items in a JSON object. Default: `items`, or its only list of items."""

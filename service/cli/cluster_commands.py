@@ -23,20 +23,20 @@ def up(
     from ..cluster import jobs_api_client, standing
 
     if join is None:
-        hosted, nodes = standing.up(listen, _PORT if port is None else port, cores, not one_node)
+        note, nodes = standing.up(listen, _PORT if port is None else port, cores, not one_node)
     elif port is None:
-        hosted, nodes = standing.join(join, listen, cores, not one_node)
+        note, nodes = standing.join(join, listen, cores, not one_node)
     else:
         raise InputError("--port is for a head. A machine that joins finds its own ports.")
     if as_json:
-        terminal.show_json({"address": hosted.address, "nodes": len(nodes), "pid": hosted.pid, "logs": hosted.folder})
+        terminal.show_json({"address": note.address, "nodes": len(nodes), "pid": note.pid, "logs": note.folder})
         return
-    click.echo(hosted.address)
+    click.echo(note.address)
     places = [f"cards {node['environment']['CUDA_VISIBLE_DEVICES']}" if node["cards"] else "the CPU" for node in nodes]
-    terminal.say(f"{'Up' if hosted.head else 'Joined'}, with a node on {' and one on '.join(places)}.")
-    if hosted.head:
+    terminal.say(f"{'Up' if note.head else 'Joined'}, with a node on {' and one on '.join(places)}.")
+    if note.head:
         terminal.say(
-            f"Submit with:  {terminal.program()} submit SPEC --address {hosted.address}\n"
+            f"Submit with:  {terminal.program()} submit SPEC --address {note.address}\n"
             f"Other machines need the token in {jobs_api_client.token_source()}"
             + ("." if listen else ", and an SSH tunnel, as only loopback is open.")
         )
@@ -49,12 +49,12 @@ def down(as_json: bool) -> None:
     from ..cluster import standing
 
     ended = standing.down()
-    for hosted in ended:
-        terminal.say(f"The cluster at {hosted.address} is down." if hosted.head else f"Left {hosted.address}.")
+    for note in ended:
+        terminal.say(f"The cluster at {note.address} is down." if note.head else f"Left {note.address}.")
     if not ended:
         terminal.say("Nothing was up on this machine.")
     if as_json:
-        terminal.show_json([{"address": hosted.address, "head": hosted.head} for hosted in ended])
+        terminal.show_json([{"address": note.address, "head": note.head} for note in ended])
 
 
 @click.command()

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from rich.console import Console
 
 from ...lens.files.model_names import NAMES_NO_MODEL, compare_models
 from ...schemas.errors import InputError, RunError, about, quote, suggest
@@ -34,8 +35,6 @@ _model_option = click.option(
 @json_option
 def read(text: str, model: str, lens: str, layers: str, as_json: bool, **options: Any) -> None:
     """Show what the lens reads at each layer and position of a text."""
-    from rich.console import Console
-
     from ...schemas.loading.documents import parse_value
     from .. import api
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import shell_complete
 
 from ...schemas.errors import InputError, quote, suggest
 from .. import terminal
@@ -94,8 +95,6 @@ def completion(shell: str) -> None:
 
     In your shell's start-up file:  eval "$(jsvc completion bash)"
     """
-    from click.shell_completion import shell_complete
-
     shell_complete(click.get_current_context().find_root().command, {}, "jsvc", "_JSVC_COMPLETE", f"{shell}_source")
 
 

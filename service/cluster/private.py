@@ -92,12 +92,7 @@ def private_cluster() -> Iterator[None]:
             scratch = tempfile.TemporaryDirectory(prefix="jsvc", dir="/tmp", ignore_cleanup_errors=True)
             home = stack.enter_context(scratch)
             stack.callback(ray.shutdown)
+            quiet = {"include_dashboard": False, "log_to_driver": False, "logging_level": logging.ERROR}
             with _environment(quiet_home(home) | _bridged_order() | {"HF_HUB_OFFLINE": "1"}):
-                ray.init(
-                    address="local",
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    _temp_dir=home,
-                )
+                ray.init(address="local", _temp_dir=home, **quiet)
         yield

@@ -142,16 +142,11 @@ def _start(address: str, plan: dict[str, Any], token: str | None) -> tuple[UpNot
     deadline = time.monotonic() + patience_seconds()
     folder = tempfile.mkdtemp(prefix="jsvc", dir="/tmp")  # Not under TMPDIR, which may be too long for Ray's sockets.
     log, ready = Path(folder, "up.log"), Path(folder, "ready")
+    command = [sys.executable, "-P", "-m", "jsvc.service.cluster.node_process", folder, json.dumps(plan)]
+    variables = environment(plan["ip"], folder, token or find_token() or "")
     with log.open("w") as file:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "jsvc.service.cluster.node_process", folder, json.dumps(plan)],
-            env=environment(plan["ip"], folder, token or find_token() or ""),
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=file,
-            start_new_session=True,
-        )
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+        process = subprocess.Popen(command, env=variables, cwd=folder, start_new_session=True, **streams)
     started = UpNote(address, "gcs" not in plan, folder, process.pid)
     try:
         started.save()

@@ -36,7 +36,7 @@ class UpNote:
         return None
 
     def save(self) -> None:
-        """Write the note, where `hosted` finds it."""
+        """Write the note, where `up_notes` finds it."""
         _folder().mkdir(parents=True, exist_ok=True)
         self._path().write_text(json.dumps(asdict(self)))
 

@@ -88,13 +88,10 @@ def try_path(path: EnginePath, tiny: TinyModel, node: Node, seconds: float, rank
     from .replica_run import EagerRank, InspectedRank, run_unit
 
     hooked, placement = path.engine == "hooked", Placement(path.parallel, path.devices, bool(node.cards), 0)
-    config = ReplicaConfig(
-        setup=GenerateSetup(tiny.source) if hooked else VllmSetup(tiny.source, LONGEST_TRIAL),
-        matrices=tiny.matrices if hooked else None,
-        placement=placement,
-        cores=min(cores_each(placement, [node], None), 4),  # More threads would only wait for each other.
-        rank_class=rank_class or (InspectedRank if path.graphs else EagerRank),
-    )
+    setup = GenerateSetup(tiny.source) if hooked else VllmSetup(tiny.source, LONGEST_TRIAL)
+    cores = min(cores_each(placement, [node], None), 4)  # More threads would only wait for each other.
+    rank_class = rank_class or (InspectedRank if path.graphs else EagerRank)
+    config = ReplicaConfig(setup, tiny.matrices if hooked else None, placement, cores, rank_class)
     trials = tiny_trials(edited=hooked)
     try:
         run = run_unit(config, Unit("doctor", trials), seconds)

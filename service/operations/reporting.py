@@ -6,16 +6,12 @@ from pathlib import Path
 from ...schemas.errors import InputError
 from ...storage.atomic import atomically
 from ...storage.folder import Folder
-from ...storage.store import Store
+from ...storage.store import Store, StorePath
 from . import watching
 
 
 def report(
-    jobs: str | Sequence[str],
-    store: str | Path | None = None,
-    *,
-    output: str | Path | None = None,
-    address: str | None = None,
+    jobs: str | Sequence[str], store: StorePath = None, *, output: str | Path | None = None, address: str | None = None
 ) -> Path:
     """Write one HTML file about these jobs, and return its path.
 

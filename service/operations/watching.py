@@ -6,16 +6,13 @@ Neither way imports torch or Ray. Each call imports only its own way, so that it
 import base64
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from ...schemas.runtime.records import JobRecord
-from ...storage.store import Store
+from ...storage.store import Store, StorePath
 from ..cluster.up_notes import local_head_address
-
-StorePath = str | Path | None
 
 
 def chosen_address(address: str | None) -> str:

@@ -72,12 +72,9 @@ def stop(address: str, store: _StorePath, job: str) -> bool:
 
     Unlike a request through the store, this also stops one that does not hold the job yet.
     """
-    head = JobsApiClient(address)
-    submissions = [
-        submission
-        for submission, metadata in head.running().items()
-        if metadata.get("jsvc-store") == store_on_head(store) and job in metadata["jsvc-jobs"].split()
-    ]
+    head, root = JobsApiClient(address), store_on_head(store)
+    in_store = {name: metadata for name, metadata in head.running().items() if metadata.get("jsvc-store") == root}
+    submissions = [name for name, metadata in in_store.items() if job in metadata["jsvc-jobs"].split()]
     head.stop(submissions)
     return bool(submissions)
 

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from hub_server import parquet
 
-from jsvc.prompts.items import field_text, read_items
+from jsvc.prompts.items import read_items
+from jsvc.prompts.templates import field_text
 from jsvc.schemas.errors import InputError
 from jsvc.schemas.spec.items_spec import ItemsSpec
 

@@ -45,9 +45,8 @@ def share() -> VocabularyShard | None:
     """Return this rank's share of the work on the vocabulary, or None if it is the only rank."""
 
     def exchange(local: Tensor) -> list[Tensor]:
-        distributed.all_gather(
-            gathered := [torch.empty_like(local) for _ in range(distributed.get_world_size())], local
-        )
+        gathered = [torch.empty_like(local) for _ in range(distributed.get_world_size())]
+        distributed.all_gather(gathered, local)
         return gathered
 
     return VocabularyShard(distributed.get_rank(), distributed.get_world_size(), exchange) if sharded() else None

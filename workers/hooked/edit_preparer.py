@@ -13,16 +13,14 @@ from ...schemas.edits.interface.edit import Edit
 from ..model.model_adapter import ModelAdapter
 from .cache.slot_cache import CacheEntries, LayerRange, SlotCache
 from .forward.forward_pass import ForwardPass, Row
-from .forward.segments import Prefill, Segment
+from .forward.segments import Kernel, Prefill
 from .streams import PromptStates
 
 
 class EditPreparer:
     """Checks edits, and reads the clean prompts that they need, before their trials start."""
 
-    def __init__(
-        self, adapter: ModelAdapter, lens: Lens, entries: CacheEntries, kernel: type[Segment] = Prefill
-    ) -> None:
+    def __init__(self, adapter: ModelAdapter, lens: Lens, entries: CacheEntries, kernel: Kernel = Prefill) -> None:
         self._adapter, self._lens, self._entries, self._kernel = adapter, lens, entries, kernel
         self._is_parallel = lru_cache(4096)(self._measure)  # A sweep asks about each pair and layer many times.
 

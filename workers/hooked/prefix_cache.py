@@ -13,7 +13,7 @@ from ...lens.lens import Lens
 from ...schemas.runtime.trials import Trial
 from ..model.model_adapter import ModelAdapter
 from .cache.slot_cache import CacheEntries, Slot, SlotCache
-from .forward.segments import Prefill, Segment
+from .forward.segments import Kernel, Prefill
 from .step.engine_step import EngineStep
 from .streams import ActiveTrial, Stream, merge_needs
 
@@ -32,9 +32,7 @@ class Prefix(NamedTuple):
 class PrefixCache:
     """Finds the start that each format's prompts have in common, and keeps the latest few that it has read."""
 
-    def __init__(
-        self, adapter: ModelAdapter, lens: Lens, entries: CacheEntries, kernel: type[Segment] = Prefill
-    ) -> None:
+    def __init__(self, adapter: ModelAdapter, lens: Lens, entries: CacheEntries, kernel: Kernel = Prefill) -> None:
         self._adapter, self._lens, self._entries, self._kernel = adapter, lens, entries, kernel
         self._common: dict[str, tuple[int, ...]] = {}
         self._kept: OrderedDict[Hashable, Prefix | None] = OrderedDict()

@@ -5,8 +5,6 @@ and one for each edit that those trials need, so an item's arms share all their 
 stream forks, and the branch copies the slots that it needs.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -104,18 +102,18 @@ class Stream:
     def __post_init__(self) -> None:
         self.tokens = list(self.tokens)  # It is added to, so no two streams may share it.
 
-    def opened(self, caches: _Caches, prompt_states: PromptStates) -> Stream:
+    def opened(self, caches: _Caches, prompt_states: PromptStates) -> "Stream":
         """Return this waiting stream with a fresh slot for each run."""
         runs = {edit: caches[layers].take() for edit, layers in merge_needs(self.trials).items()}
         return replace(self, runs=runs, prompt_states=prompt_states)
 
-    def closed(self) -> Stream:
+    def closed(self) -> "Stream":
         """Free its slots, and return a waiting stream that will read all its tokens again."""
         for slot in self.runs.values():
             slot.cache.release(slot)
         return replace(self, runs={}, position=0, known=max(self.position, self.known))
 
-    def halves(self) -> list[Stream]:
+    def halves(self) -> list["Stream"]:
         """Divide a waiting stream's trials between two streams."""
         middle = len(self.trials) // 2
         return [replace(self, trials=half) for half in (self.trials[:middle], self.trials[middle:])]
@@ -172,7 +170,7 @@ class Stream:
         """Whether some of its prompt is still unread."""
         return self.position < len(self.trials[0].trial.prompt_ids)
 
-    def continue_with(self, going_on: Iterable[ActiveTrial], caches: _Caches, grow: Grow | None = None) -> list[Stream]:
+    def continue_with(self, going_on: list[ActiveTrial], caches: _Caches, grow: Grow | None = None) -> list["Stream"]:
         """Return a stream for each token that the unfinished trials have just chosen: most often just this one.
 
         A branch for which the caches have no room, and can't `grow`, gets no runs, and must wait.
@@ -193,7 +191,7 @@ class Stream:
 
     def _branch(
         self, trials: list[ActiveTrial], token: int, spare: dict[Edit | None, Slot], caches: _Caches, grow: Grow | None
-    ) -> Stream:
+    ) -> "Stream":
         """Return the stream of the trials that chose this token.
 
         It takes what slots it can from `spare`, and copies the rest.

@@ -62,17 +62,16 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
 
     def _rank(self, questions: Sequence[LabelledPrompt]) -> Steps[dict[str, Any]]:
         """Return each question's greedy token, and its ranks by lens, word and layer."""
-        setup, device, read = self._setup, self._adapter.device, []
+        setup, device, by_question, outputs = self._setup, self._adapter.device, [], dict[str, Any]()
         for question in questions:
-            read.append(read_question(self._adapter, question, setup.layers))
+            token, states = read_question(self._adapter, question, setup.layers)
+            outputs[question.item] = {"token": token, "ranks": {}}
+            by_question.append(states)
             yield None
-        states = torch.stack([states for _, states in read], 1)
+        states = torch.stack(by_question, 1)
         words = [word for question in questions for word in question.words]
         sizes, longest = [len(question.words) for question in questions], max(map(len, words))
         spellings = torch.tensor([(word * longest)[:longest] for word in words], device=device).split(sizes)
-        outputs: dict[str, Any] = {
-            question.item: {"token": token, "ranks": {}} for question, (token, _) in zip(questions, read, strict=True)
-        }
         for lens in setup.lenses:
             ranks = []
             for layer, at_layer in zip(setup.layers, states, strict=True):
@@ -108,11 +107,8 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             agreed.append((logits > logits.gather(1, tokens[:, None])).sum(1, dtype=torch.int32) < self._setup.k)
             tops.append(logits.argmax(1).tolist())
             yield None
-        values = {
-            "next_token": _mean(agreed),
-            "kurtosis": _mean(kurtoses),
-            "autocorrelation": band_statistics.autocorrelation(tops),
-        }
+        autocorrelation = band_statistics.autocorrelation(tops)
+        values = {"next_token": _mean(agreed), "kurtosis": _mean(kurtoses), "autocorrelation": autocorrelation}
         return [AssessmentRow(name, "", trial.layer, value, sum(map(len, tops))) for name, value in values.items()]
 
     @cached_property
@@ -133,9 +129,8 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
             alike += flat @ flat.T
             yield None
         for layer, row in zip(layers, alike.tolist(), strict=True):
-            values += [
-                AssessmentRow("cka", str(other), layer, cka, tokens) for other, cka in zip(layers, row, strict=True)
-            ]
+            for other, cka in zip(layers, row, strict=True):
+                values.append(AssessmentRow("cka", str(other), layer, cka, tokens))
         return values
 
     def _damage(self, trial: MeasureTrial) -> Steps[list[AssessmentRow]]:

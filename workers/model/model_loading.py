@@ -10,7 +10,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.utils import logging
 
-from ...schemas.errors import InputError, first_line, quote
+from ...schemas.errors import InputError, downloading, first_line, quote
 from ...schemas.runtime.hardware import Site
 from ...schemas.runtime.trials import MODEL_FILES, WEIGHT_FILES, ModelSource
 from ...schemas.runtime.weight_files import missing_weights, weight_files
@@ -35,15 +35,10 @@ def fetch(source: ModelSource) -> ModelSource:
 
 
 def _download(source: ModelSource, patterns: list[str]) -> Path:
-    try:
-        return Path(
-            snapshot_download(source.name, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
-        )
-    except Exception as error:  # The Hub's client passes on its HTTP library's errors.
-        raise InputError(
-            f"this node can't download the model {quote(source.name)} ({first_line(error)[:160]}). "
-            "Check its network and HF_TOKEN, or put the model in its cache."
-        ) from None
+    name, remedy = source.name, "Check its network and HF_TOKEN, or put the model in its cache."
+    with downloading(f"this node can't download the model {quote(name)}", remedy):
+        folder = snapshot_download(name, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
+    return Path(folder)
 
 
 def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
@@ -52,15 +47,10 @@ def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
     `reserved` is the bytes that a pipeline leaves free on its first card, for the lens.
     """
     logging.disable_progress_bar()
-    dtype = getattr(torch, source.dtype)
+    options = {"dtype": getattr(torch, source.dtype), "attn_implementation": "eager", "output_loading_info": True}
     try:
-        model, loading = AutoModelForCausalLM.from_pretrained(
-            source.folder,
-            dtype=dtype,
-            attn_implementation="eager",
-            output_loading_info=True,
-            **_layout(source, site, reserved),
-        )
+        options |= _layout(source, site, reserved)
+        model, loading = AutoModelForCausalLM.from_pretrained(source.folder, **options)
     except torch.OutOfMemoryError:
         raise InputError(
             f"model {quote(source.name)} does not fit the cards' free memory in {source.dtype}. "

@@ -14,9 +14,8 @@ _NOT_OF_A_ROW = {"conditions": True, "where": True, "optional": True, "readout":
 def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResources) -> Decisions:
     """Return the settings of each cell and each readout, which a job's record keeps as `decisions`."""
     checkpoint = resources.checkpoint
-    common = checkpoint.decisions | settings_under(
-        "items", spec.items.model_dump(include={"id", "dataset", "config", "split"})
-    )
+    of_items = spec.items.model_dump(include={"id", "dataset", "config", "split"})
+    common = checkpoint.decisions | settings_under("items", of_items)
     if isinstance(spec, GenerateSpec):
         common |= {"model (its stop ids)": list(checkpoint.stop_ids)}
         common |= settings_under("grade", spec.grade.model_dump() if spec.grade else {"by": None})
@@ -46,7 +45,6 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
         asked, readout = spec.readout_of(form), planned.readout
         assert asked
         shown = asked.model_dump(exclude={"max_rows"}) | {"layers": describe_layers(readout.layers)}
-        decisions[readout_name(form)] = settings_under(f"readout (of {form})", shown) | resources.decisions(
-            [(None, readout)]
-        )
+        settings = settings_under(f"readout (of {form})", shown)
+        decisions[readout_name(form)] = settings | resources.decisions([(None, readout)])
     return decisions

@@ -60,11 +60,8 @@ def _choose_sheet(book: Any, wanted: str | None) -> str:
         if wanted not in names:
             raise InputError(f"there is no sheet {quote(wanted)}. {suggest(wanted, names)}")
         return wanted
-    filled = [
-        sheet.title
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible" and any(value is not None for row in sheet.values for value in row)
-    ]
+    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+    filled = [sheet.title for sheet in visible if any(value is not None for row in sheet.values for value in row)]
     if len(filled) > 1:
         raise InputError(f"it has several sheets, so give 'sheet'. {suggest('', filled)}")
     return (filled or names)[0]

@@ -1,7 +1,5 @@
 """The device memory behind a cache: one tensor for each layer's keys, values or state, divided into equal places."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import torch
@@ -36,7 +34,7 @@ class Arena:
         """
         self._queued[place] = None
 
-    def copy(self, source: Arena, old: int, new: int) -> None:
+    def copy(self, source: "Arena", old: int, new: int) -> None:
         """Queue a copy of a place of `source`, which has at least this arena's tensors."""
         self._queued[new] = origin = source._queued.get(old, (source, old))
         if origin and origin[0] is not self:

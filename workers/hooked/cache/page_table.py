@@ -4,8 +4,6 @@ A slot takes pages as its text grows. A sliding window is a ring: position p lie
 free page is always taken first, and gaps are closed, so that a decode step can attend over the front of the arena.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -68,7 +66,7 @@ class PageTable:
         slots = np.arange(first_slot, first_slot + len(lengths))
         return self._take(slots, np.maximum(self.pages_for(lengths) - self.held[slots], 0))
 
-    def copy(self, source: PageTable, old_slot: int, new_slot: int) -> None:
+    def copy(self, source: "PageTable", old_slot: int, new_slot: int) -> None:
         """Replace a slot's pages with copies of those of a slot of `source`."""
         self._give_back(new_slot)
         olds = source.table[old_slot, : source.held[old_slot]].tolist()

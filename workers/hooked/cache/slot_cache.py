@@ -4,8 +4,6 @@ Each run has a slot. Its keys and values lie in pages, which it takes as its tex
 size, and occupied slots are kept at the front, so that a step works on a view of the states.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -58,7 +56,7 @@ CacheEntries = dict[tuple[int, str], CacheEntry]
 class Slot:
     """One run's place in a cache. Its index changes when it fills the gap that another has left."""
 
-    cache: SlotCache
+    cache: "SlotCache"
     index: int
 
 

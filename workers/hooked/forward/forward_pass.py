@@ -3,8 +3,6 @@
 Each row computes only its own range of blocks. A row that starts above the embedding branches off an earlier pass.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
@@ -22,7 +20,7 @@ from ..cache.page_table import Integers
 from ..cache.slot_cache import LayerRange, Slot, SlotCache
 from .attention import IMPLEMENTATION, AttentionMetadata
 from .recurrent import SlotMixer
-from .segments import Prefill, Segment, UncachedPrefill
+from .segments import Kernel, Prefill, Segment, UncachedPrefill
 from .uploads import Uploads
 
 Visitor = Callable[[int, Tensor], None]
@@ -62,7 +60,7 @@ class Row:
     slot: Slot
     ids: Sequence[int]
     start: int
-    parent: Row | None = None
+    parent: "Row | None" = None
     """The row of the earlier pass, with the same tokens, that this one branches off."""
     offset: int = 0
     """Where its tokens lie in the pass, which sets it."""
@@ -88,11 +86,7 @@ class ForwardPass:
     hidden: Float[Tensor, "tokens d"]
 
     def __init__(
-        self,
-        adapter: ModelAdapter,
-        rows: Sequence[Row],
-        uploads: Uploads | None = None,
-        kernel: type[Segment] = Prefill,
+        self, adapter: ModelAdapter, rows: Sequence[Row], uploads: Uploads | None = None, kernel: Kernel = Prefill
     ) -> None:
         """`kernel` attends wherever all slots of a cache read one token each."""
         self.adapter, self._kernel = adapter, kernel
@@ -168,7 +162,7 @@ class ForwardPass:
         return Uploads(self.adapter.device).integers(values)
 
     def run(
-        self, save: Collection[int] = (), visitors: Sequence[Visitor] = (), earlier: ForwardPass | None = None
+        self, save: Collection[int] = (), visitors: Sequence[Visitor] = (), earlier: "ForwardPass | None" = None
     ) -> None:
         """Leave in `hidden` each row's output of its last block. After each layer, `visitors` read or change it.
 

@@ -13,17 +13,17 @@ from ...devices import ranks
 from ...model.model_adapter import ModelAdapter
 from ..cache.slot_cache import CacheEntries, CacheEntry, LayerRange, SlotCache
 from .paged_attention import BagDecode, PagedDecode
-from .segments import Prefill, Segment
+from .segments import Kernel, Prefill
 from .uploads import Uploads
 
-_NAMES: dict[type[Segment], str] = {BagDecode: "paged, by weighted sums", PagedDecode: "paged", Prefill: "gathered"}
+_NAMES: dict[Kernel, str] = {BagDecode: "paged, by weighted sums", PagedDecode: "paged", Prefill: "gathered"}
 _LENGTHS = [5, 70, 128, 150] * 4
 _GROUP = 4  # Query heads to a key.
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
 
 
 @torch.inference_mode()
-def choose_attention(entries: CacheEntries) -> tuple[type[Segment], str | None]:
+def choose_attention(entries: CacheEntries) -> tuple[Kernel, str | None]:
     """Return the decode kernel to use, and a warning if no paged kernel works here."""
     if not (entry := next((entry for entry in entries.values() if entry.timed), None)):
         return Prefill, None
@@ -44,7 +44,7 @@ def choose_attention(entries: CacheEntries) -> tuple[type[Segment], str | None]:
     return quickest(sound) if on_cpu else PagedDecode, None
 
 
-def describe_kernels(adapter: ModelAdapter, attention: type[Segment]) -> str:
+def describe_kernels(adapter: ModelAdapter, attention: Kernel) -> str:
     """Name the kernels that were chosen, for a job's provenance."""
     parts = [f"attention: {_NAMES[attention]}"]
     if adapter.device.type == "cpu":
@@ -53,7 +53,7 @@ def describe_kernels(adapter: ModelAdapter, attention: type[Segment]) -> str:
     return "; ".join(parts)
 
 
-def _sample(entry: CacheEntry) -> Callable[[type[Segment]], Callable[[], Tensor]]:
+def _sample(entry: CacheEntry) -> Callable[[Kernel], Callable[[], Tensor]]:
     """Return a function that makes, for a kernel, one layer's decode step on random keys and values of this kind."""
     (shared, width), generator = entry.shape, torch.Generator().manual_seed(0)
 
@@ -70,7 +70,7 @@ def _sample(entry: CacheEntry) -> Callable[[type[Segment]], Callable[[], Tensor]
         prompts.remember(0, name, new, entry.window)
     query, key, value = new_tokens(1)
 
-    def attend(kernel: type[Segment]) -> Callable[[], Tensor]:
+    def attend(kernel: Kernel) -> Callable[[], Tensor]:
         segment = kernel(cache, 0, _LENGTHS, 1, uploads)
         cache.flush()
         return partial(segment.attend, 0, entry.window, query, key, value, width**-0.5)

@@ -129,13 +129,8 @@ class BagDecode(PagedDecode):
     def _products(left: Tensor, right: Tensor) -> Tensor:
         count, (group, k) = left.shape[0] * left.shape[1], left.shape[2:]
         rows, offsets = _bags(1 << count.bit_length(), group, k)
-        found = functional.embedding_bag(
-            rows[: left.numel()],
-            right.flatten(0, 2),
-            offsets[: count * group],
-            mode="sum",
-            per_sample_weights=left.flatten(),
-        )
+        rows, offsets, table = rows[: left.numel()], offsets[: count * group], right.flatten(0, 2)
+        found = functional.embedding_bag(rows, table, offsets, mode="sum", per_sample_weights=left.flatten())
         return found.float().unflatten(0, left.shape[:3])
 
 

@@ -4,8 +4,6 @@ Each segment goes through the model's own module in one call. Its padding comes 
 out of the stored convolution. Its two gates are shut, so it neither writes to the state nor lets it decay.
 """
 
-from __future__ import annotations
-
 import inspect
 from contextlib import ExitStack
 from typing import Any
@@ -86,7 +84,7 @@ class _State:
         return True
 
     @property
-    def layers(self) -> dict[int, _State]:
+    def layers(self) -> dict[int, "_State"]:
         return {self._layer: self}
 
     @property

@@ -117,6 +117,10 @@ class Segment(ABC):
     def _plan(self, table: PageTable) -> Sequence[Tensor]: ...
 
 
+Kernel = type[Segment]
+"""The kind of segment by which decode steps attend."""
+
+
 class _Writes(NamedTuple):
     past: Int[Tensor, "rows pages"]
     """The pages that hold each row's earlier positions."""

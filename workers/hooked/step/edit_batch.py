@@ -97,12 +97,10 @@ class _BatchContext(LensContext):
         return self.batch.tried.compute_change(self.tensors, self.layer, self.hidden)
 
     def from_prompt(self) -> Tensor:
-        return torch.cat(
-            [
-                edit.spread(kept[edit][self.layer], [row.start + step for step in steps])
-                for edit, row, _, steps, kept in self.batch.members
-            ]
-        )
+        by_member = []
+        for edit, row, _, steps, kept in self.batch.members:
+            by_member.append(edit.spread(kept[edit][self.layer], [row.start + step for step in steps]))
+        return torch.cat(by_member)
 
     def item_values(self, field: str) -> Tensor:
         return self.batch.item_values[field][self.batch.owners]

@@ -18,7 +18,7 @@ from ...model.model_adapter import ModelAdapter
 from ..cache.page_table import Integers
 from ..cache.slot_cache import Slot
 from ..forward.forward_pass import ForwardPass, Row
-from ..forward.segments import Segment
+from ..forward.segments import Kernel
 from ..forward.uploads import Uploads
 from ..streams import ActiveTrial, Stream
 from .editor import EditedRows, Editor
@@ -88,7 +88,7 @@ class EngineStep:
     """Reads the next tokens of some streams in all their runs. Making one only plans it, on the host."""
 
     def __init__(
-        self, adapter: ModelAdapter, lens: Lens, counts: dict[Stream, int], kernel: type[Segment], graphs: Graphs | None
+        self, adapter: ModelAdapter, lens: Lens, counts: dict[Stream, int], kernel: Kernel, graphs: Graphs | None
     ) -> None:
         """Plan to read `counts[stream]` tokens of each stream. With `graphs`, these are all that the caches hold."""
         self._lens = lens

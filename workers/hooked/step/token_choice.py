@@ -42,9 +42,8 @@ def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> N
         hidden = forward.hidden[forward.index([ends[active] for active in trials])]
         logits = forward.adapter.logits(hidden)
         columns = *score(logits, forward.index([active.trial.candidates for active in trials])), logits.argmax(1)
-        for active, finite, *scores in zip(
-            trials, *(column.tolist() for column in (has_finite_norm(hidden), *columns)), strict=True
-        ):
+        listed = (column.tolist() for column in (has_finite_norm(hidden), *columns))
+        for active, finite, *scores in zip(trials, *listed, strict=True):
             active.recordings.scores = Scores(*scores)
             if not finite or not all(map(math.isfinite, scores[0] + scores[1])):
                 active.error = "a hidden state or logit is not finite. Check the model's weights and the lens."

@@ -9,8 +9,8 @@ from hub_server import parquet
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jsvc.prompts.items import field_text, read_items
-from jsvc.prompts.templates import render
+from jsvc.prompts.items import read_items
+from jsvc.prompts.templates import field_text, render
 from jsvc.schemas.errors import InputError
 from jsvc.schemas.spec.items_spec import ItemsSpec
 
