@@ -109,9 +109,9 @@ class ModelRun(ABC, Generic[SpecOfKind]):
                 what = f"{path} changed from {quote(cell.get(path))} to {quote(settings.get(path))}"
                 raise changed(self.spec.name, what)
         sums = {"tokens", "seconds", "startup_seconds", "peak_memory", "provenance", "agreement"}
-        carried = earlier.model_dump(include=sums) if earlier and stored else {}
-        counts = {"items": len(self.items), "trials": self.trial_count}
-        self.record = ModelRecord(model=self.label, decisions=kept | decisions, **counts | carried)
+        fields = earlier.model_dump(include=sums) if earlier and stored else {}
+        fields |= {"items": len(self.items), "trials": self.trial_count, "decisions": kept | decisions}
+        self.record = ModelRecord(model=self.label, **fields)
         self.record.provenance |= self.checkpoint.provenance | {"layers": self.preview()["layers"]}
 
 

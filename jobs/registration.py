@@ -54,9 +54,8 @@ def _read_versions(file: Path) -> list[Version]:
     try:
         return _File.model_validate_json(read_text(file)).versions
     except ValidationError as error:
-        raise InputError(
-            f"{str(file)!r} is not a registration ({first_line(error)}). Restore it from version control."
-        ) from None
+        remedy = "Restore it from version control."
+        raise InputError(f"{str(file)!r} is not a registration ({first_line(error)}). {remedy}") from None
 
 
 def registered_tests(file: Path) -> int:

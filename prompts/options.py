@@ -74,7 +74,6 @@ def _right_option(answer: str, spec: OptionsSpec, labels: list[str], texts: list
             "Correct 'answer_is', or leave such items out with 'where'."
         )
     if names.count(wanted) > 1:
-        raise InputError(
-            f"the answer {quote(answer)} names {names.count(wanted)} options. Mend it, or leave it out with 'where'."
-        )
+        remedy = "Mend it, or leave it out with 'where'."
+        raise InputError(f"the answer {quote(answer)} names {names.count(wanted)} options. {remedy}")
     return names.index(wanted)

@@ -83,8 +83,6 @@ def _has_arm(spec: "ExperimentSpec", model: ModelRecord, key: Key) -> bool:
         return False
     sampling, sweep = spec.formats[key.format].sampling, sweep_of(key.condition, spec.conditions)
     window = range(key.window_start, key.window_start + sweep.window) if sweep else ()
-    return (
-        key.seed in (seeds_of(spec.conditions[key.condition]) or [0])
-        and key.sample < (sampling.samples if sampling else 1)
-        and all(layer in model.provenance["layers"][key.condition] for layer in window)
-    )
+    seeds, samples = seeds_of(spec.conditions[key.condition]) or [0], sampling.samples if sampling else 1
+    edited = (layer in model.provenance["layers"][key.condition] for layer in window)
+    return key.seed in seeds and key.sample < samples and all(edited)

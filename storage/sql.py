@@ -112,12 +112,9 @@ def _schema(table: str) -> pa.Schema:
 def _read_by_arrow(store: Store, files: Files, records: Sequence[JobRecord], but: str = "") -> Connection:
     """Return a connection whose views read exactly these files, through Arrow."""
     # `jobs` is not read from its files, which a driver replaces every second, and which a killed one left out of date.
-    jobs = [
-        {"job": record.job, "model": model, **row}
-        for record in records
-        for model, rows in job_rows(record).items()
-        for row in rows
-    ]
+    jobs = []
+    for record in records:
+        jobs += [{"job": record.job, "model": model, **row} for model, (row,) in job_rows(record).items()]
     sources = {table: _dataset(store, table, listed) for table, listed in files.items()}
     connection = duckdb.connect(config=NO_EXTENSIONS)
     for table, source in (sources | {"jobs": pa.Table.from_pylist(jobs, _schema("jobs"))}).items():

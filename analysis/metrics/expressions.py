@@ -116,13 +116,11 @@ class Expression:
 
     def compared_with(self, column: str) -> list[str]:
         """Return the texts that a column is compared with."""
-        return [
-            text[1:-1].replace("''", "'")
-            for sides in map(sides_of, self._nodes)
-            if any(side.get("column_names", [""])[-1] == column for side in sides)
-            for side in sides
-            if side["class"] == "CONSTANT" and (text := spell(side)).startswith("'")
-        ]
+        texts: list[str] = []
+        for sides in map(sides_of, self._nodes):
+            if any(side.get("column_names", [""])[-1] == column for side in sides):
+                texts += [spell(side) for side in sides if side["class"] == "CONSTANT"]
+        return [text[1:-1].replace("''", "'") for text in texts if text.startswith("'")]
 
     def names(self) -> set[str]:
         """Return the columns that the expression uses."""

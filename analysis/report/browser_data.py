@@ -46,14 +46,11 @@ def items(job: ReportedJob, budget: int) -> dict[str, Any] | None:
     for row in job.by_cell(sql, items=[row["item"] for row in shown]):
         arms[row["model"], row["item"]].append(row)
     used = fields_named(job.record.spec, {name for row in shown for name in json.loads(row["fields"])})
-    entries = [
-        {
-            "name": job.whose(row["model"], row["item"]),
-            "fields": [[name, _shortened(value), name in used] for name, value in json.loads(row["fields"]).items()],
-            "arms": _arms(job, arms[row["model"], row["item"]]),
-        }
-        for row in shown
-    ]
+    entries = []
+    for row in shown:
+        place = row["model"], row["item"]
+        fields = [[name, _shortened(value), name in used] for name, value in json.loads(row["fields"]).items()]
+        entries.append({"name": job.whose(*place), "fields": fields, "arms": _arms(job, arms[place])})
     graded = dict.fromkeys(arm["cell"] for rows in arms.values() for arm in rows if arm["correct"] is not None)
     return {"entries": entries, "total": len(stored), "graded": list(graded)}
 

@@ -43,16 +43,12 @@ def forests(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
         unit, shown = members[0][1].unit, members
         if len(members) > _MOST_ESTIMATES:
             shown = [pair for pair in members if not pair[1].subgroup][:_MOST_ESTIMATES]
-        rows = [
-            {
-                "label": row.contrast
-                + f" · {row.subgroup}" * bool(row.subgroup)
-                + f" · at {row.token_limit} tokens" * (row.token_limit > 0),
-                "series": f"{job.record.job} · " * (len(jobs) > 1) + ("pooled" if row.model == POOLED else row.model),
-                **_scaled(row, unit),
-            }
-            for job, row in shown
-        ]
+        rows = []
+        for job, row in shown:
+            subgroup = f" · {row.subgroup}" * bool(row.subgroup)
+            limit = f" · at {row.token_limit} tokens" * (row.token_limit > 0)
+            series = f"{job.record.job} · " * (len(jobs) > 1) + ("pooled" if row.model == POOLED else row.model)
+            rows.append({"label": row.contrast + subgroup + limit, "series": series, **_scaled(row, unit)})
         caption = "Estimates with their 95% bootstrap intervals."
         if len(shown) < len(members):
             caption += f" {len(members) - len(shown)} more, subgroups first, are left out of the figure."

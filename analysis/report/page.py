@@ -59,11 +59,10 @@ def _section(job: ReportedJob, job_count: int) -> dict[str, Any]:
         "SELECT model, item, coalesce(dropped, 'failed: ' || error) AS reason FROM items "
         "WHERE job = $job AND coalesce(dropped, error) IS NOT NULL AND in_spec IS NOT false"
     )
-    provenance = {
-        model.model: {key: value for key, value in model.provenance.items() if value}
-        | model.model_dump(include={"engines", "agreement"}, exclude_defaults=True)
-        for model in record.models
-    }
+    provenance = {}
+    for model in record.models:
+        engines = model.model_dump(include={"engines", "agreement"}, exclude_defaults=True)
+        provenance[model.model] = {key: value for key, value in model.provenance.items() if value} | engines
     return {
         "record": record,
         "registration": describe_registration(record.registration) if record.registration and record.contrasts else [],

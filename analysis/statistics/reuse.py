@@ -43,20 +43,14 @@ def used_before(store: Store, job: str, design: Design, warn: Callable[[str], No
         return {}
     longest = [max(_texts(item.fields), key=len, default=None) for item in design.items]
     counts = Counter(longest)
-    marks = [
-        {_all_values(item.fields), text if counts[text] == 1 else None}
-        for item, text in zip(design.items, longest, strict=True)
-    ]
+    unique = (text if counts[text] == 1 else None for text in longest)
+    marks = [{_all_values(item.fields), text} for item, text in zip(design.items, unique, strict=True)]
     used = {}
     for other in others:
+        ran = (model.model for model in other.models if model.trials_done + model.trials_kept)
         try:
-            stored = {
-                row["fields"]
-                for model in other.models
-                if model.trials_done + model.trials_kept
-                for row in store.read("items", other.job, model.model, ["fields", "dropped"])
-                if row["dropped"] is None
-            }
+            rows = (row for model in ran for row in store.read("items", other.job, model, ["fields", "dropped"]))
+            stored = {row["fields"] for row in rows if row["dropped"] is None}
         except InputError as error:
             pass_over(other.job, error)
             continue

@@ -51,9 +51,8 @@ class MeanNorms:
     @property
     def sizes(self) -> dict[str, list[float]]:
         """Each treatment's mean norm by layer, rounded so that the batch's order of summing does not show."""
-        edits = {name: next(iter(sample.values())).edit for name, sample in self._samples.items()}
-        return {
-            name: [float(f"{self._sums[name][n] / max(self._counts[name][n], 1):.4g}") for n in edit.layers]
-            for name, edit in edits.items()
-            if edit
-        }
+        sizes = {}
+        for name, sample in self._samples.items():
+            if edit := next(iter(sample.values())).edit:
+                sizes[name] = [float(f"{self._sums[name][n] / max(self._counts[name][n], 1):.4g}") for n in edit.layers]
+        return sizes

@@ -24,7 +24,6 @@ def tokenise_passages(
         else:
             dropped[item.id] = f"{len(ids)} tokens, and skip_first {skip_first} needs {fewest}"
     if not passages:
-        raise InputError(
-            f"no text has the {fewest} tokens that skip_first {skip_first} needs. Use longer texts, or skip fewer."
-        )
+        remedy = "Use longer texts, or skip fewer."
+        raise InputError(f"no text has the {fewest} tokens that skip_first {skip_first} needs. {remedy}")
     return passages, dropped

@@ -54,9 +54,8 @@ def open_container(path: Path) -> Container:
         # Given a path that ends in .safetensors, torch would read it as that.
         return _open_torch(path, mapped=path.suffix != ".safetensors") if from_torch else _open_npz(path)
     except pickle.UnpicklingError:
-        raise InputError(
-            "it needs code to load, which is never run. Ask for a copy that holds only tensors, numbers and text."
-        ) from None
+        remedy = "Ask for a copy that holds only tensors, numbers and text."
+        raise InputError(f"it needs code to load, which is never run. {remedy}") from None
     except (InputError, MemoryError):
         raise
     except Exception:  # A damaged archive can raise almost anything.

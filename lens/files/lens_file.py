@@ -65,9 +65,8 @@ class LensFile:
         """Return a layer's matrix in float32, or a checkpoint's mean. Refuse one that is zero or not finite."""
         matrix = self.matrices[layer].detach().float().contiguous()
         if not matrix.isfinite().all():
-            raise InputError(
-                f"layer {layer} has values that are not finite. A lens can overflow in float16: save it in float32."
-            )
+            remedy = "A lens can overflow in float16: save it in float32."
+            raise InputError(f"layer {layer} has values that are not finite. {remedy}")
         if not matrix.any():
             raise InputError(f"layer {layer} is all zeros, so it has no directions.")
         return matrix / self.recipe["n_prompts"] if self.layout == "checkpoint" else matrix

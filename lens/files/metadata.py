@@ -22,23 +22,16 @@ _MODEL_KEYS = (
     *("model_id", "hf_model_name", "model_name", "model", "hf_model_id", "hf_model", "hf_name", "hf_id", "fitted_on"),
     *("model_name_or_path", "pretrained_model_name_or_path", "_name_or_path", "model_path"),
 )
+# Other tools' keys for each of ours. Of several in one file, the last counts.
 _RECIPE_KEYS = {
-    "number_of_prompts": "n_prompts",
-    "n_prompts": "n_prompts",
-    "num_prompts_trained_on": "n_prompts",
-    "target": "target",
-    "relative_end_transport_layer": "target",
-    "target_layer": "target",
-    "sequence_length": "max_tokens",
-    "t_max": "max_tokens",
-    "max_seq_len": "max_tokens",
-    "skip_first_positions": "skip_first",
-    "skip_first": "skip_first",
-    "skip_first_n_positions": "skip_first",
+    "n_prompts": ("number_of_prompts", "n_prompts", "num_prompts_trained_on"),
+    "target": ("target", "relative_end_transport_layer", "target_layer"),
+    "max_tokens": ("sequence_length", "t_max", "max_seq_len"),
+    "skip_first": ("skip_first_positions", "skip_first", "skip_first_n_positions"),
 }
 _LAYER_KEYS = ("source_layers", "layers")
 _METHODS = {"standard": "j", "jlens": "j", "jacobian_lens": "j", "gradient": "j", "relp": "r", "rlens": "r", "lrp": "r"}
-DESCRIBING_KEYS = {*_SECTIONS, *_MODEL_KEYS, *_RECIPE_KEYS, *_LAYER_KEYS, "d_model", "n_done"}
+DESCRIBING_KEYS = {*_SECTIONS, *_MODEL_KEYS, *_LAYER_KEYS, "d_model", "n_done"}.union(*_RECIPE_KEYS.values())
 
 
 class Metadata:
@@ -98,7 +91,7 @@ class Metadata:
     @property
     def recipe(self) -> dict[str, Any]:
         """The settings of the fit, under our names."""
-        numbers = ((ours, self.number(theirs)) for theirs, ours in _RECIPE_KEYS.items())
+        numbers = ((ours, self.number(key)) for ours, keys in _RECIPE_KEYS.items() for key in keys)
         recipe: dict[str, Any] = {ours: number for ours, number in numbers if number is not None}
         if recipe.get("target") in (-1, -2):
             recipe["target"] = "last" if recipe["target"] == -1 else "penultimate"
@@ -115,9 +108,8 @@ class Metadata:
         if self.get("stream_reduce") not in (None, "none"):
             raise InputError("it is for a model with several residual streams, which jsvc does not run.")
         if self.get("compatibility_mode") is True or self.get("weight_basis") not in (None, "raw_huggingface"):
-            raise InputError(
-                "it was fitted on weights that TransformerLens had folded or centred. Fit it on the raw weights."
-            )
+            remedy = "Fit it on the raw weights."
+            raise InputError(f"it was fitted on weights that TransformerLens had folded or centred. {remedy}")
         if self.get("transposed") is True or re.search(r"@ *J(\[\w*\])? *(\)|$)", str(self.get("apply"))):
             raise InputError("it says that its matrices are transposed. Save them with rows for the target layer.")
 

@@ -76,9 +76,8 @@ class RowExpression:
         except duckdb.Error as error:
             for name in self._references:
                 if f'"{name}" not found' in str(error):
-                    raise MissingField(
-                        f"there is no field {quote(name)}. {suggest(name, block.names)} {_QUOTING}", name
-                    ) from None
+                    message = f"there is no field {quote(name)}. {suggest(name, block.names)} {_QUOTING}"
+                    raise MissingField(message, name) from None
             raise InputError(f"{quote(self._text)} fails: {first_line(error)[:240]}") from None
 
     def _columns(self, block: Block) -> pa.Table:

@@ -93,9 +93,8 @@ class HubSplit:
         except InputError:
             raise
         except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
-            raise InputError(
-                "the 'configs' in the header of its README.md can't be read. Download a file, and give it as 'path'."
-            ) from None
+            remedy = "Download a file, and give it as 'path'."
+            raise InputError(f"the 'configs' in the header of its README.md can't be read. {remedy}") from None
         if not (configs := configs_by_name(files)):
             raise InputError(
                 "it has no Parquet, JSON Lines, JSON or CSV files here, and a loading script is never run. "

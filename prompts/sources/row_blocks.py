@@ -152,9 +152,8 @@ def renamed(block: SourceBlock, rename: Mapping[str, str]) -> Block:
                 hint = " The old name comes first." if new in names else ""
                 raise InputError(f"there is no field {quote(old)}. {suggest(old, names)}{hint}")
             if new in names and new not in found:
-                raise InputError(
-                    f"{quote(old)} can't become {quote(new)}, which is a field already. Rename that one too."
-                )
+                remedy = "Rename that one too."
+                raise InputError(f"{quote(old)} can't become {quote(new)}, which is a field already. {remedy}")
     return block.renamed(found) if found else block
 
 

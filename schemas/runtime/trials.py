@@ -114,10 +114,12 @@ class Unit:
 
     @property
     def items(self) -> list[str]:
+        """The ids of its items, each once and in order."""
         return list(dict.fromkeys(trial.item for trial in self.trials))
 
     @property
     def work(self) -> int:
+        """Its share of the progress bar."""
         return sum(trial.work for trial in self.trials)
 
     def without(self, items: Collection[str]) -> "Unit":

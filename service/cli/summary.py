@@ -150,10 +150,9 @@ def show_dry_run(jobs: Sequence[Mapping[str, Any]]) -> None:
         show(f"{job['job']}: {job['trials']} trials, {job['trials'] - job['trials_done']} of them to run", "bold")
         sizes = {"weights": "weight_bytes", "lens": "lens_bytes", "memory a device": "device_bytes"}
         names = ["model", "dtype", "engine", "trials", "replicas", "placement"]
-        rows = [
-            [*(stage[name] for name in names), *(f"{stage[key] / 1e9:.2f} GB" for key in sizes.values())]
-            for stage in job["stages"]
-        ]
+        rows = []
+        for stage in job["stages"]:
+            rows.append([*(stage[name] for name in names), *(f"{stage[key] / 1e9:.2f} GB" for key in sizes.values())])
         if rows:
             show_table([*names, *sizes], rows)
         _show_warnings(job["warnings"])

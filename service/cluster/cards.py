@@ -31,10 +31,9 @@ def read_cards() -> list[Card]:
     listing = _nvidia_smi("--query-gpu=index,uuid,memory.total,driver_version,name", "--format=csv,noheader,nounits")
     links = _links(_nvidia_smi("topo", "-m")) if listing else {}
     rows = re.findall(r"^(\d+), (\S+), (\d+), (\S+), (.+)$", listing, re.MULTILINE)
-    cards = [
-        Card(int(index), uuid, name, int(memory), driver, links.get(int(index), frozenset()))
-        for index, uuid, memory, driver, name in rows
-    ]
+    cards = []
+    for index, uuid, memory, driver, name in rows:
+        cards.append(Card(int(index), uuid, name, int(memory), driver, links.get(int(index), frozenset())))
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return cards
     names = [name.strip() for name in chosen.split(",") if name.strip()]

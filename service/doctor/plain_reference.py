@@ -5,6 +5,7 @@ reads the tokens that the engine wrote: two texts that were each free to choose 
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -93,15 +94,13 @@ class PlainReference:
 
     @torch.no_grad()
     def _run(self, ids: tuple[int, ...], edit: Edit | None) -> _PlainRun:
-        run, hooks = _PlainRun(torch.full((len(ids),), torch.inf)), []
-        if edit:
-            earlier, blocks = self._run(ids, edit.followed), self._model.get_decoder().layers
-            hooks = [blocks[n].register_forward_hook(partial(self._apply, edit, n, earlier, run)) for n in edit.layers]
-        try:
+        run = _PlainRun(torch.full((len(ids),), torch.inf))
+        with ExitStack() as hooks:
+            if edit:
+                earlier, blocks = self._run(ids, edit.followed), self._model.get_decoder().layers
+                for n in edit.layers:
+                    hooks.enter_context(blocks[n].register_forward_hook(partial(self._apply, edit, n, earlier, run)))
             run.logits = self._model(torch.tensor([ids]), use_cache=False).logits[0]
-        finally:
-            for hook in hooks:
-                hook.remove()
         return run
 
     def _apply(

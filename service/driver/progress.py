@@ -30,8 +30,7 @@ class ProgressBar(AbstractContextManager["ProgressBar"]):
     def begin(self) -> None:
         """Start the clock and show the bar, once the first replica has loaded."""
         self._began = self._logged = time.monotonic()
-        if not self._bar.disable:
-            self._bar.start()
+        self._bar.start()
 
     def __exit__(self, *_: object) -> None:
         """Stop the bar."""

@@ -1,6 +1,6 @@
 """How a model is laid out on a node: on the fewest cards that hold it, its lens and a useful cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ...schemas.errors import InputError, quote
 from ...schemas.runtime.hardware import Footprint, Node, Placement
@@ -17,7 +17,7 @@ def place(model: ModelSpec, engine: EngineName, footprint: Footprint, nodes: Seq
     """Choose the fewest devices on which the model fits some node, or refuse it and say what it needs."""
     gpu = any(node.cards for node in nodes)
     most = max(node.cards for node in nodes) if gpu else 64
-    layouts = [(None, 1)] if engine == "vllm" and not gpu else list(_layouts(model, footprint.heads, most, gpu))
+    layouts = [(None, 1)] if engine == "vllm" and not gpu else _layouts(model, footprint.heads, most, gpu)
     # Short of memory for a useful cache, more cards are better. A CPU takes the cache that it can get.
     useful = [(layout, 1.0) for layout in layouts]
     tries = useful + [(layout, _LEAST_CACHE) for layout in reversed(layouts)] if gpu else [(layouts[0], _LEAST_CACHE)]
@@ -38,23 +38,20 @@ def place(model: ModelSpec, engine: EngineName, footprint: Footprint, nodes: Seq
     )
 
 
-def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> Iterator[tuple[str | None, int]]:
-    """Yield each kind of parallelism and number of devices that the spec allows, the fewest devices first."""
+def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> list[tuple[str | None, int]]:
+    """Return each kind of parallelism and number of devices that the spec allows, the fewest devices first."""
     if (model.devices or 1 + (model.parallel != "auto")) > most:
         asked = f"devices: {model.devices}" if model.devices else f"parallel: {model.parallel}"
         raise InputError(f"{quote(asked)} needs more cards on one node than the {most} that there are. Drop it.")
     counts = [model.devices] if model.devices else range(1 if model.parallel == "auto" else 2, most + 1)
-    found = False
+    found: list[tuple[str | None, int]] = []
     for count in counts:
         if count == 1:
-            yield None, 1
+            found.append((None, 1))
         elif model.parallel != "pipeline" and heads and not any(number % count for number in heads):
-            yield "tensor", count
+            found.append(("tensor", count))
         elif model.parallel == "pipeline" or (model.parallel == "auto" and gpu):
-            yield "pipeline", count
-        else:
-            continue
-        found = True
+            found.append(("pipeline", count))
     if not found and not heads:
         raise InputError("transformers can't shard this family. Use `parallel: pipeline`, or one device.")
     if not found:
@@ -63,6 +60,7 @@ def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> It
             f"its {' and '.join(map(str, heads))} heads (of queries, and of keys) don't divide among {counts[-1]} "
             f"ranks. Set 'devices' to one of {quote(dividing)}, or use `parallel: pipeline`."
         )
+    return found
 
 
 def _estimate(footprint: Footprint, parallel: str | None, count: int, gpu: bool, cache: float) -> Placement:

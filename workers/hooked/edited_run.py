@@ -37,11 +37,8 @@ class EditPart:
     def move_to(self, tokens: Sequence[int], start: int, count: int) -> bool:
         """Bring `targets` up to date with a step, and say whether they are as they were."""
         switching, valid_for = self.switching_tokens, self.valid_for
-        if (
-            count == 1
-            and start in valid_for
-            and (not switching or switching.isdisjoint(tokens[valid_for.start : start + 1]))
-        ):
+        still_valid = count == 1 and start in valid_for
+        if still_valid and (not switching or switching.isdisjoint(tokens[valid_for.start : start + 1])):
             self.valid_for = range(start, valid_for.stop)
             return True
         end = min(next_switch(places, tokens, start) for places in self._places) if count == 1 else start

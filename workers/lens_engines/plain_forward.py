@@ -24,6 +24,8 @@ def block_outputs(
     With gradients on, a graph joins them. The weights are frozen, so it starts at the first.
     """
     outputs = {}
+    # transformers 5.24 renamed it.
+    cache_argument = "cache" if "cache" in inspect.signature(adapter.text.forward).parameters else "past_key_values"
 
     def keep(layer: int, block: Any, arguments: Any, output: Any) -> None:
         outputs[layer] = hidden_of(output).requires_grad_(torch.is_grad_enabled())
@@ -31,7 +33,7 @@ def block_outputs(
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(adapter.blocks[layer].register_forward_hook(partial(keep, layer)))
-        adapter.text(input_ids=ids, use_cache=cache is not None, **{_cache_argument(adapter): cache})
+        adapter.text(input_ids=ids, use_cache=cache is not None, **{cache_argument: cache})
     return outputs
 
 
@@ -41,11 +43,6 @@ def cache_after(adapter: ModelAdapter, ids: Int[Tensor, "copies positions"]) -> 
     cache = DynamicCache(config=adapter.config)
     block_outputs(adapter, ids, (), cache)
     return cache
-
-
-def _cache_argument(adapter: ModelAdapter) -> str:
-    """Return the name of the model's argument for a cache, which transformers 5.24 changed."""
-    return "cache" if "cache" in inspect.signature(adapter.text.forward).parameters else "past_key_values"
 
 
 @torch.no_grad()

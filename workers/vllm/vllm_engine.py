@@ -115,6 +115,5 @@ def _start(name: str, arguments: dict[str, Any]) -> Any:
 
         return LLMEngine.from_engine_args(EngineArgs(**arguments))
     except Exception as error:  # Its workers, kernels and models each raise their own classes.
-        raise InputError(
-            f"vLLM can't run {quote(name)} ({first_line(error)[:300]}). Mend its installation, or use `engine: hooked`."
-        ) from error
+        remedy = "Mend its installation, or use `engine: hooked`."
+        raise InputError(f"vLLM can't run {quote(name)} ({first_line(error)[:300]}). {remedy}") from error

@@ -59,10 +59,8 @@ def rank_rows(trial: Trial, output: Generation, planned: PlannedReadout, words: 
     along = positions_of(chain.spans(ids, thinking=True)) or list(range(chain.start, len(ids)))
     progress = np.full(len(ids), np.nan)
     progress[along] = np.arange(len(along)) / max(len(along), 1)
-    common = places | {
-        "content": np.array([bool(text.strip()) for text in texts])[positions],
-        "progress": pa.array(progress[positions], from_pandas=True),
-    }
+    content = np.array([bool(text.strip()) for text in texts])
+    common = places | {"content": content[positions], "progress": pa.array(progress[positions], from_pandas=True)}
     for n, (name, concept_words) in enumerate(planned.concepts.items()):
         ranks = np.concatenate([reading.ranks[:, n] for reading in readings])
         written = positions >= chain.start + _first_written(concept_words, texts[chain.start :])

@@ -147,9 +147,8 @@ class ScoreSpec(ExperimentSpec):
     def _keep_names_apart(self) -> Self:
         for readout in filter(None, map(self.readout_of, self.formats)):
             for name in readout.track.keys() & self.candidates.keys():
-                raise InputError(
-                    f"{quote(name)} is a candidate and is tracked, so '{name}.rank' is unclear. Rename one."
-                )
+                remedy = "Rename one."
+                raise InputError(f"{quote(name)} is a candidate and is tracked, so '{name}.rank' is unclear. {remedy}")
         return self
 
 

@@ -83,9 +83,8 @@ class FitSpec(JobSpec):
     @model_validator(mode="after")
     def _check_fields_agree(self) -> Self:
         if self.output and len(self.models) > 1:
-            raise InputError(
-                "'output' names one file, but each of the 'models' gets a lens. Drop it, and use 'job:NAME'."
-            )
+            remedy = "Drop it, and use 'job:NAME'."
+            raise InputError(f"'output' names one file, but each of the 'models' gets a lens. {remedy}")
         if self.method == "jpp" and not self.experts:
             raise InputError(
                 "J++ learns its experts' weights from labelled items. Name them, as in "

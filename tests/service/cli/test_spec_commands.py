@@ -80,9 +80,9 @@ def test_every_command_but_completion_has_json():
 def test_a_pilot_scales_its_time_to_the_trials_left_and_stores_nothing(finished, tmp_path, units, monkeypatch):
     from jsvc.service.driver import job_driver
 
-    def timed(part, *arguments, run=job_driver._run_stage):
-        run(part, *arguments)
-        part.record.seconds, part.record.startup_seconds = 2.0, 10.0
+    def timed(model_run, *arguments, run=job_driver._run_stage):
+        run(model_run, *arguments)
+        model_run.record.seconds, model_run.record.startup_seconds = 2.0, 10.0
 
     monkeypatch.setattr(job_driver, "_run_stage", timed)
     spec, store = save(tmp_path, finished.spec | {"replicas": 1}), tmp_path / "results"
