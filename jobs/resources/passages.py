@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...prompts.items import Item, field_text
+from ...prompts.items import Item
+from ...prompts.templates import field_text
 from ...prompts.tokenising import tokenise_raw
 from ...schemas.errors import InputError, about, quote
 from ...schemas.runtime.lens_trials import Ids
@@ -23,7 +24,6 @@ def tokenise_passages(
         else:
             dropped[item.id] = f"{len(ids)} tokens, and skip_first {skip_first} needs {fewest}"
     if not passages:
-        raise InputError(
-            f"no text has the {fewest} tokens that skip_first {skip_first} needs. Use longer texts, or skip fewer."
-        )
+        remedy = "Use longer texts, or skip fewer."
+        raise InputError(f"no text has the {fewest} tokens that skip_first {skip_first} needs. {remedy}")
     return passages, dropped
