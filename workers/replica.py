@@ -54,7 +54,7 @@ class Replica:
         return True
 
     def send(self, call: Call, *arguments: Any) -> None:
-        """Call a method of `RankActor` on every rank, without waiting."""
+        """Call a method of `Rank` on every rank, without waiting."""
         self.call, self.called = call, time.monotonic()
         self.awaited = [getattr(actor, call).remote(*arguments) for actor in self._actors]
         self._answers = dict.fromkeys(self.awaited)

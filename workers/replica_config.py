@@ -7,7 +7,7 @@ from typing import Any
 from ..schemas.runtime.hardware import Placement
 from ..schemas.runtime.trials import Setup, VllmSetup
 from .engine import lens_bytes
-from .rank_actor import RankActor
+from .rank import Rank
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class ReplicaConfig:
     matrices: Mapping[int, Any] | None
     placement: Placement
     cores: float
-    rank_class: type = RankActor
+    rank_class: type = Rank
     revision: str = ""
     """The commit or hash of the model's files, which a folder's name does not pin."""
 

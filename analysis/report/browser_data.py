@@ -9,7 +9,7 @@ from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import Any
 
-from ...schemas.fields.template_syntax import fields_named
+from ...schemas.fields.template_syntax import fields_named, without_grader_options
 from .reported_job import ReportedJob, Rows
 
 _LONGEST_TEXT, _MOST_POSITIONS, _MOST_GRIDS = 6000, 120, 40
@@ -45,7 +45,8 @@ def items(job: ReportedJob, budget: int) -> dict[str, Any] | None:
     sql = f"FROM ({arms_sql}) WHERE item IN (SELECT unnest($items)) ORDER BY window_start, seed, sample"
     for row in job.by_cell(sql, items=[row["item"] for row in shown]):
         arms[row["model"], row["item"]].append(row)
-    used = fields_named(job.record.spec, {name for row in shown for name in json.loads(row["fields"])})
+    names = {name for row in shown for name in json.loads(row["fields"])}
+    used = fields_named(without_grader_options(job.record.spec), names)
     entries = []
     for row in shown:
         place = row["model"], row["item"]

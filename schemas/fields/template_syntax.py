@@ -5,7 +5,7 @@ So `\boxed{}` and `\boxed{` need no escaping.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -76,6 +76,12 @@ def python_formats(templates: Any, names: Collection[str]) -> list[str]:
     found = (match for template in texts_in(templates) for match in _ALMOST_A_FIELD.finditer(template))
     texts = (match[0] for match in found if match[0] != f"{{{match[1]}}}" and split_path(match[1], names))
     return list(dict.fromkeys(texts))
+
+
+def without_grader_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a dumped spec, or settings by their path in one, with only the template `gold` left of its `grade`."""
+    kept = {path: value for path, value in settings.items() if path == "grade.gold" or not path.startswith("grade.")}
+    return kept | {"grade": settings["grade"]["gold"]} if settings.get("grade") else kept
 
 
 def texts_in(value: Any) -> Iterator[str]:

@@ -418,7 +418,7 @@ OLD_TO_NEW = {
     "workers.reading:Reader.__init__(done)": "forward",
     "workers.recurrent": "workers.hooked.forward.recurrent",
     "workers.replica:Engine": "workers.engine:Engine",
-    "workers.replica:Rank": "workers.rank_actor:RankActor",
+    "workers.replica:Rank": "workers.rank:Rank",
     "workers.replica:start_engine": "workers.engine:start_engine",
     "workers.replica:start_hooked": "workers.engine:start_hooked",
     "workers.replica:start_hooked(decoder)": "adapter",

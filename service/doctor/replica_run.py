@@ -18,7 +18,7 @@ from ...schemas.errors import RunError, first_line
 from ...schemas.runtime.hardware import Site
 from ...schemas.runtime.trials import Generation, ReplicaReport, Setup, Unit
 from ...workers.hooked.hooked_engine import HookedEngine
-from ...workers.rank_actor import RankActor
+from ...workers.rank import Rank
 from ...workers.replica import Call, Replica
 from ...workers.replica_config import ReplicaConfig
 from ..cluster.processes import family_of, kill_and_wait
@@ -42,7 +42,7 @@ class EngineState:
     """How many times a CUDA graph has been replayed since the check at load."""
 
 
-class InspectedRank(RankActor):
+class InspectedRank(Rank):
     """A rank that keeps its output in a log beside the model, and says how its engine ran."""
 
     def __init__(self, setup: Setup, site: Site) -> None:

@@ -14,12 +14,12 @@ from ...schemas.runtime.trials import Setup, Unit
 from ...workers.devices.links import check_links
 from ...workers.devices.machine import this_machine
 from ...workers.engine import Engine
-from ...workers.rank_actor import RankActor
+from ...workers.rank import Rank
 from ...workers.replica_config import LoadSettings, ReplicaConfig
 from .runner import RunnerEvent, RunnerEvents, fall_back_from_vllm, loading_event, report_event
 
 
-class _LocalRank(RankActor):
+class _LocalRank(Rank):
     """A replica's only rank. It never calls `join`, which would change the caller's threads and environment."""
 
     def __init__(self, setup: Setup, site: Site) -> None:

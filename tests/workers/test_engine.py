@@ -13,7 +13,7 @@ from engines import EVERYWHERE, SITE, ablation, prompt, readings_of, setup_for, 
 from jsvc.schemas.runtime.lens_trials import ExpertSetup, FitSetup, MixingTrial, Passage
 from jsvc.schemas.runtime.recordings import Readout
 from jsvc.schemas.runtime.trials import Unit
-from jsvc.workers.rank_actor import RankActor
+from jsvc.workers.rank import Rank
 
 # With a common start, which an engine keeps between units.
 TRIALS = [trial((*prompt(12), n), ablation(), new=3) for n in range(3)]
@@ -25,7 +25,7 @@ def arrays(seed):
 
 
 def loaded(setup, matrices):
-    rank = RankActor(setup, SITE)
+    rank = Rank(setup, SITE)
     rank.load(matrices)
     return rank
 

@@ -12,7 +12,7 @@ from typing import Any
 from ....prompts.templates import render_words
 from ....schemas.errors import InputError
 from ....schemas.fields.field_paths import split_path
-from ....schemas.fields.template_syntax import fields_named, texts_in
+from ....schemas.fields.template_syntax import fields_named, texts_in, without_grader_options
 
 Fields = dict[str, Any]
 
@@ -32,7 +32,8 @@ def with_former_names(cells: Sequence[Mapping[str, Any]], old: Fields, new: Fiel
 
     They are stored so, since the cells' templates must still be filled in to check the next change.
     """
-    gone = sorted(name for name in fields_named(cells, old) if not split_path(name, new))
+    read = fields_named([without_grader_options(cell) for cell in cells], old)
+    gone = sorted(name for name in read if not split_path(name, new))
     return new | {name: old[name] for name in gone if not all(differ(old[name], value) for value in new.values())}
 
 
@@ -41,7 +42,7 @@ def altered_settings(cells: Sequence[Mapping[str, Any]], old: Fields, new: Field
     if not differ(old, new):
         return {}
     new, altered = with_former_names(cells, old, new), {}
-    for path, setting in {path: setting for cell in cells for path, setting in cell.items()}.items():
+    for path, setting in {path: value for cell in cells for path, value in without_grader_options(cell).items()}.items():
         for template in texts_in(setting):
             before = _filled(template, old)
             if before is not None and _filled(template, new) != before:

@@ -147,8 +147,9 @@ class ScoreSpec(ExperimentSpec):
     def _keep_names_apart(self) -> Self:
         for readout in filter(None, map(self.readout_of, self.formats)):
             for name in readout.track.keys() & self.candidates.keys():
-                remedy = "Rename one."
-                raise InputError(f"{quote(name)} is a candidate and is tracked, so '{name}.rank' is unclear. {remedy}")
+                raise InputError(
+                    f"{quote(name)} is a candidate and is tracked, so '{name}.rank' is unclear. Rename one."
+                )
         return self
 
 

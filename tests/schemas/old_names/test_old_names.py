@@ -111,5 +111,6 @@ def test_old_names_cost_no_import_of_torch_or_ray(module):
 
 def test_every_edit_has_the_hash_that_the_release_stored():
     edits = every_edit(prompt(6))
-    released = {name: edit for name, edit in edits.items() if "scale" not in name}
+    names = list(edits)
+    released = {name: edits[name] for name in names[: names.index("fixed control") + 1]}  # New edits go after it.
     assert digest(released, ablation(), ablation(guard=0), ablation(protect=True)) == "57de303f086f3474f45132026e2c6372"

@@ -32,10 +32,10 @@ def on_ranks(request):
     with private_cluster():
         import ray
 
-        from jsvc.workers.rank_actor import RankActor
+        from jsvc.workers.rank import Rank
 
         @ray.remote(num_cpus=0, num_gpus=int(gpu))
-        class ReloadingRank(RankActor):
+        class ReloadingRank(Rank):
             def join(self, cards):
                 if not torch.version.cuda:  # Answer as the default build of torch does, with or without a card.
                     torch._C._get_accelerator = lambda check=False: torch.device("cuda")

@@ -28,7 +28,7 @@ from .vllm.vllm_engine import VllmEngine
 _REPORT_SECONDS = 0.5
 
 
-class RankActor:
+class Rank:
     """One process of a replica, which holds the model and an engine.
 
     The driver calls `fetch`, `join` and `load` once each, on every rank, and then `add` and `work`.
