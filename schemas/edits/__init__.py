@@ -11,6 +11,7 @@ from .matched_random import MatchedRandomSpec
 from .patch import PatchSpec
 from .random_words import RandomWordsSpec
 from .redirect import RedirectSpec
+from .scale import ScaleSpec
 from .steer import SteerSpec
 from .swap import SwapSpec
 
@@ -24,4 +25,5 @@ EDIT_SPECS: dict[str, type[EditSpec]] = {
     "random_words": RandomWordsSpec,
     "steer": SteerSpec,
     "patch": PatchSpec,
+    "scale": ScaleSpec,
 }

@@ -12,6 +12,7 @@ from jsvc.schemas.edits.interface.edit import Several
 from jsvc.schemas.edits.matched_random import MatchedRandom
 from jsvc.schemas.edits.patch import Patch
 from jsvc.schemas.edits.redirect import Redirect
+from jsvc.schemas.edits.scale import Scale
 from jsvc.schemas.edits.steer import Steer
 from jsvc.schemas.edits.swap import Swap
 from jsvc.schemas.runtime.hardware import Placement, Site
@@ -70,6 +71,7 @@ def every_edit(ids):
     swap, everywhere = Swap((1, 2, 4), ((0, len(ids)),), (a, b)), ((2, 3), EVERYWHERE)
     wide = Swap(*everywhere, (a, b), strength=2.0, unit=True)
     guarded = Ablate(*everywhere, tuple(range(0, 256, 16 + len(ids))), guard=40)
+    scale = Scale(*everywhere, (a, b, c)[: 1 + len(ids) % 3], 1.5)
     both = Several(
         (Ablate((1, 3), ((1, 9),), (c,)), Component(wide, (c, d), False), Steer(*everywhere, (e,), 0.2, ids))
     )
@@ -92,4 +94,9 @@ def every_edit(ids):
         "own control": control(guarded, "own"),
         "own swap control": control(swap, "own"),
         "fixed control": MatchedRandom(swap, "layer_mean", 5, (1.0, 2.0, 3.0)),
+        "scale": scale,
+        "negative scale": Scale(*everywhere, (a, b), -0.5),
+        "probe scale": Scale(*everywhere, (), 2.0, "probe"),
+        "scale's component": Component(scale, (a, d), True),
+        "own scale control": control(scale, "own"),
     }

@@ -107,6 +107,8 @@ class Plain:
                     tokens, protected = scores.topk(edit.k).indices.tolist(), guard if edit.protect else []
                 span, run.selected[at] = self.columns(layer, tokens, getattr(edit, "vectors", None)), tokens
                 return -projected(hidden, span - projected(span, self.columns(layer, protected)))
+            case "scale":
+                return (edit.factor - 1) * projected(hidden, self.columns(layer, edit.tokens, edit.vectors))
             case "swap":
                 pair = self.columns(layer, edit.pair)
                 pair = pair / pair.norm(dim=0) if edit.unit else pair

@@ -34,6 +34,7 @@ OPTIONS = {
     | {"guard": [0, 0, 40], "protect": [[], [], "{other}", "{middle}"], "spellings": ["first"] * 3 + ["all"]},
     "swap": PLACE | PAIR | {"strength": [1.0, 0.0, 2.0], "unit": [False, True]},
     "steer": PLACE | {"strength": [0.3, -0.3, 0.0]},
+    "scale": PLACE | {"factor": [2.0, 0, 1, -0.5]},
     "patch": PLACE
     | {"donor": ["{other} and {prompt}", "{prompt}"], "positions": [-1, "1:4", {"word": "far"}, "prompt"]},
     "component": {"part": ["inside", "outside"], "span": ["{answer}", ["{answer}", "{other_answer}"]]},

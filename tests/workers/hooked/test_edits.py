@@ -45,7 +45,7 @@ def test_every_edit_gives_the_plain_implementations_scores_and_tokens(family, mo
         assert (output.token_ids, pytest.approx(output.edit_share, rel=2e-3)) == plain.generate(asked), asked.key
 
     engine.limits = replace(engine.limits, step_tokens=7, trials=9)  # The longer prompts now go through the cache.
-    pieces = engine.generate(trials[:38]) if family in ("qwen3.5", "gemma4") else []
+    pieces = engine.generate(trials[: len(trials) * 2 // 3]) if family in ("qwen3.5", "gemma4") else []
     for asked, output in [*zip(trials, together, strict=False), *zip(trials, pieces, strict=False)]:
         logits, scores = plain.forward(asked.prompt_ids, asked.edit).logits[-1], output.recordings.scores
         # Log-probabilities, not ranks: a soft cap applied twice, or not at all, would leave the ranks.
