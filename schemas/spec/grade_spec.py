@@ -4,11 +4,13 @@ Each name in `by` has a file of that name in `analysis/grading/graders/`. An opt
 Give it an empty default (None, false or `{}`), since a registration takes a new field that is empty for no change.
 """
 
-from typing import Any, Literal
+import re
+from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import ConfigDict, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 from pydantic_core import to_jsonable_python
 
+from ..errors import InputError
 from ..fields.field_types import Section, Text
 
 
@@ -19,8 +21,27 @@ class GradeSpec(Section):
 
     gold: Text
     """A template of the right answer."""
-    by: Literal["number", "math", "text", "choice"]
-    """The grader. Each takes the last answer that a reply declares; see [Grading](grading.md)."""
+    by: Literal["number", "math", "text", "choice", "regex"]
+    """The grader. Each takes the last answer that a reply declares, or that matches; see [Grading](grading.md)."""
+    pattern: Text | None = None
+    """A Python regular expression, which `regex` needs and no other grader takes. It is not a template."""
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise InputError(f"this is not a regular expression: {error}.") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _pattern_goes_with_regex(self) -> Self:
+        if self.by == "regex" and self.pattern is None:
+            raise InputError("`by: regex` needs a `pattern`.")
+        if self.by != "regex" and self.pattern is not None:
+            raise InputError(f"`pattern` is only for `by: regex`, and not for `by: {self.by}`.")
+        return self
 
     @model_serializer(mode="wrap")
     def _dump_what_is_set(self, dump: SerializerFunctionWrapHandler) -> Any:
