@@ -42,7 +42,8 @@ def altered_settings(cells: Sequence[Mapping[str, Any]], old: Fields, new: Field
     if not differ(old, new):
         return {}
     new, altered = with_former_names(cells, old, new), {}
-    for path, setting in {path: value for cell in cells for path, value in without_grader_options(cell).items()}.items():
+    settings = {path: value for cell in cells for path, value in without_grader_options(cell).items()}
+    for path, setting in settings.items():
         for template in texts_in(setting):
             before = _filled(template, old)
             if before is not None and _filled(template, new) != before:
