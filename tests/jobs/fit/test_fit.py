@@ -149,7 +149,7 @@ def test_a_jpp_fit_grows_under_its_clusters_and_learns_new_weights_from_the_same
     assert (recipe["n_prompts"], recipe["clusters"]["passages"]) == (4, 3)
     units.clear()
     assert len(fitted(spec, **{"experts.held_out": 0.8})[1]["learnt_from"]) == 6
-    assert {type(unit.trials[0]).__name__ for unit in units} == {"Question", "Mixing"}
+    assert {type(unit.trials[0]).__name__ for unit in units} == {"LabelledPrompt", "MixingTrial"}
     with pytest.raises(InputError, match=r"experts\.clusters\.count changed from 3 to 4"):
         fitted(spec, **{"experts.clusters.count": 4})
 
