@@ -1,4 +1,4 @@
-"""One rank of a replica, which most often is the whole replica. `replica.py` makes it a Ray actor."""
+"""One rank of a replica, which most often is the whole replica. `ray_replica.py` makes it a Ray actor."""
 
 import os
 import resource

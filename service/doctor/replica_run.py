@@ -19,7 +19,7 @@ from ...schemas.runtime.hardware import Site
 from ...schemas.runtime.trials import Generation, ReplicaReport, Setup, Unit
 from ...workers.hooked.hooked_engine import HookedEngine
 from ...workers.rank import Rank
-from ...workers.replica import Call, Replica
+from ...workers.ray_replica import Call, Replica
 from ...workers.replica_config import ReplicaConfig
 from ..cluster.processes import family_of, kill_and_wait
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import ray
 
-from ....workers.replica import Replica, close_replicas, room_is_wanted
+from ....workers.ray_replica import Replica, close_replicas, room_is_wanted
 from ....workers.replica_config import LoadSettings
 from .background import Background
 

@@ -16,7 +16,7 @@ from ....schemas.runtime.trials import ReplicaReport, Unit
 from ....workers.devices.memory import BatchTooLarge
 from ....workers.devices.sizing import capacity, fits
 from ....workers.nodes import Nodes
-from ....workers.replica import Replica, close_replicas
+from ....workers.ray_replica import Replica, close_replicas
 from ....workers.replica_config import ReplicaConfig
 from ...cluster.timeouts import Timeouts
 from ..runner import RunnerEvent, RunnerEvents, report_event

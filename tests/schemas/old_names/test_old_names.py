@@ -64,8 +64,11 @@ def test_that_check_can_fail():
 def test_the_table_has_only_released_names():
     paths = {line.partition("(")[0] for line in RELEASED}
     assert {old for old in OLD_TO_NEW if old.partition("(")[0] not in paths} == {
-        "service.driver:_run_stage",  # The released tests replace these two.
+        "service.driver:_run_stage",  # The released tests use these.
         "service.driver:private_cluster",
+        "service.cluster:_QUIET",
+        "workers.fitter:Fitter._decoder",
+        "workers.hooked:HookedEngine._decoder",
     }
 
 

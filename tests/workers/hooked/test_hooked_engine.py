@@ -3,6 +3,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import tiny
@@ -188,9 +189,11 @@ def test_out_of_memory_halves_the_batch_and_changes_no_token(engine):
         engine.generate(trials)
 
 
-def test_the_engine_needs_neither_ray_nor_the_stores_libraries():
+def test_the_engine_and_the_gpu_benchmark_need_neither_ray_nor_the_stores_libraries():
     absent = "import sys; sys.modules.update(dict.fromkeys(['ray', 'duckdb', 'pyarrow', 'jaxtyping', 'psutil']))"
-    result = subprocess.run([sys.executable, "-c", f"{absent}; import jsvc.workers.engine"], capture_output=True)
+    imports = "import gpu, jsvc.workers.engine; from jsvc.workers.replica import Rank"  # The last is a released path.
+    benchmarks = Path(__file__).parents[3] / "benchmarks"
+    result = subprocess.run([sys.executable, "-c", f"{absent}; {imports}"], capture_output=True, cwd=benchmarks)
     assert result.returncode == 0, result.stderr
 
 
