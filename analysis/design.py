@@ -38,6 +38,19 @@ class ControlPair(NamedTuple):
     of: str
 
 
+class Labels(NamedTuple):
+    """A metric's values as they came from outside, each under as much of its trial's key as was given."""
+
+    columns: list[str]
+    """The parts of a key that the labels have: `model`, and those of `Key`."""
+    values: list[tuple[tuple[str, ...], float | None]]
+    boolean: bool
+
+    def key_of(self, model: str, key: Key) -> tuple[str, ...]:
+        """Return what a trial's label stands under."""
+        return tuple(model if name == "model" else str(getattr(key, name)) for name in self.columns)
+
+
 class Family(NamedTuple):
     """The confirmatory tests of a whole spec file, as counted before a job runs."""
 
@@ -56,6 +69,10 @@ class Design:
     cells: Mapping[str, Cell]
     items: Sequence[DesignItem]
     metrics: Mapping[str, str] = field(default_factory=dict)
+    """Each one's SQL, which is empty for those in `functions` and `labels`."""
+    functions: Sequence[str] = ()
+    """The metrics that a user's function gives."""
+    labels: Mapping[str, Labels] = field(default_factory=dict)
     contrasts: Mapping[str, ContrastSpec] = field(default_factory=dict)
 
     clean: Sequence[str] = ("clean",)
@@ -69,6 +86,8 @@ class Design:
     """Cells whose accuracy a filter has fixed, and which are at the floor or the ceiling on purpose."""
 
     graded: bool = False
+    finds_answers: bool = True
+    """Whether the grader fills the column `answer`, as a user's function does not."""
     grade_at: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The shorter token limits at which each format is also graded."""
     candidates: Sequence[str] = ()

@@ -103,6 +103,12 @@ def tests_in(record: JobRecord) -> list[str]:
     return [describe_tests(tests, record.registration.tests if record.registration else None)] if tests else []
 
 
+def describe_activations(model: str, size: Mapping[str, int]) -> str:
+    """Return a sentence on how large a model's `activations` can become."""
+    taken = f"{size['bytes'] / 1e9:,.1f} GB" if size["bytes"] >= 1e9 else f"{size['bytes'] / 1e6:,.2f} MB"
+    return f"The activations of {model} will be at most {size['states']:,} states, or {taken}."
+
+
 def describe_quantity(row: Estimate) -> str:
     """Return what an estimate is of, such as `mean of correct`."""
     return f"{f'ratio of {row.stat}s' if row.unit == 'ratio' else row.stat} of {row.metric}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..schemas.errors import quote
 from ..schemas.runtime.records import POOLED, CellSummary, Estimate
+from ..schemas.spec.metric_spec import FunctionMetric
 from ..storage.store import Store
 from .design import NO_WINDOW, WHOLE, Cell, Design, ModelTrials
 from .metrics.item_columns import ItemColumns
@@ -18,6 +19,9 @@ from .statistics.contrasts import NO_VALUE, Contrast, ContrastValues
 from .statistics.estimates import Sample, estimate, samples
 from .statistics.family import count_tests, family_size, untested
 from .statistics.reuse import used_before
+
+Functions = Mapping[str, FunctionMetric] | None
+"""The users' functions that a design names as metrics."""
 
 
 @dataclass
@@ -43,9 +47,11 @@ def plan_tests(design: Design, runs: Sequence[ModelTrials]) -> tuple[int, list[s
     return count_tests(design, contrasts, runs), untested(contrasts)
 
 
-def analyse(store: Store, job: str, design: Design, runs: Sequence[ModelTrials]) -> Results:
+def analyse(
+    store: Store, job: str, design: Design, runs: Sequence[ModelTrials], functions: Functions = None
+) -> Results:
     """Work out a job's results from its stored rows, for each model and pooled. It writes nothing."""
-    metrics, contrasts = _compile(design)
+    metrics, contrasts = _compile(design, functions)
     models = [measure(design, metrics, run, StoredRows.stored(store, job, design, run)) for run in runs]
     results = Results([cell for model in models for limit in model for cell in _summarise(design, model[limit])])
     results.warnings += [*_undefined(results.cells), *untested(contrasts)]
@@ -67,9 +73,9 @@ def analyse(store: Store, job: str, design: Design, runs: Sequence[ModelTrials])
     return results
 
 
-def _compile(design: Design) -> tuple[Metrics, list[Contrast]]:
+def _compile(design: Design, functions: Functions = None) -> tuple[Metrics, list[Contrast]]:
     fields = ItemColumns(design.items)
-    metrics = Metrics(design, fields)
+    metrics = Metrics(design, fields, functions)
     return metrics, [Contrast(name, spec, design, metrics, fields) for name, spec in design.contrasts.items()]
 
 

@@ -45,6 +45,8 @@ class ModelRun(ABC, Generic[SpecOfKind]):
         self.drops: dict[str, int] = {}
         """How many items each rule dropped."""
         self.warnings: list[str] = []
+        self.activations: dict[str, Any] | None = None
+        """The most `states` and `bytes` that it will store in the table `activations`, if it stores any."""
 
     @property
     @abstractmethod

@@ -15,6 +15,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from ..prompts.items import Item
 from ..schemas.errors import InputError, first_line, quote
+from ..schemas.fields.field_types import IDENTITY
 from ..schemas.loading.documents import read_text
 from ..schemas.runtime.records import Registration, Standing, now
 from ..schemas.runtime.trials import digest
@@ -84,15 +85,18 @@ class Registrable:
         confirmatory: int,
         fits: Sequence[JobSpec] = (),
         tests: int | None = None,
+        vectors: Sequence[str] = (),
     ) -> "Registrable":
         """Make the design of a spec and its items, in a form that is the same on any machine.
 
-        `confirmatory` counts such contrasts in the spec's file, and `fits` are its earlier jobs.
+        `confirmatory` counts such contrasts in the spec's file, and `fits` are its earlier jobs. `vectors` are hashes
+        of those that it takes from files.
         """
         design = _portable(spec, file.parent)
         del design["items"]["revision"]  # A data set's newest commit may change, and leave the items as they were.
         design["items"] |= {"count": len(items), "hash": digest([(item.id, item.fields) for item in items])}
         design["confirmatory_contrasts"] = confirmatory
+        design |= {"vectors": digest(vectors)} if vectors else {}
         used = [fit for fit in fits if f'"job:{fit.name}"' in spec.model_dump_json()]
         design["fits"] = {fit.name: _portable(fit, file.parent) for fit in used}
         return cls(file, design, tests)
@@ -167,7 +171,7 @@ def _portable(spec: JobSpec, folder: Path) -> dict[str, Any]:
             return os.path.relpath(value, folder)
         return list(map(relative, value)) if isinstance(value, list) else value
 
-    design = spec.model_dump(mode="json", exclude=_OF_THE_MACHINE | {"model", "models"})
+    design = spec.model_dump(mode="json", exclude=_OF_THE_MACHINE | {"model", "models"}, context=IDENTITY)
     models = [relative(model.model_dump(mode="json", exclude=_OF_A_MODEL)) for model in spec.chosen_models]
     return relative(design) | {"models": {model["label"]: model for model in models}}
 

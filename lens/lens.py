@@ -7,9 +7,9 @@
 Neither changes the readout. A transport or a direction costs 2·d² operations.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -32,7 +32,23 @@ class Lens:
     masked: tuple[int, ...] = ()
     """The tokens that a readout of words leaves out."""
     vectors: Mapping[str, Mapping[int, Float[Tensor, " d"]]] = field(default_factory=dict)
-    """The unit directions of probes, by name and layer."""
+    """The vectors of probes and files, by name and layer."""
+    token_of: Callable[[str], int | None] = lambda _: None
+    """Returns the single token of a word, if it has one."""
+
+    @cached_property
+    def word_direction(self) -> Callable[[int, str], Float[Tensor, " d"] | None]:
+        """A function from a layer and a word to its direction, which keeps the latest. None if it has no token."""
+
+        def direction(layer: int, word: str) -> Float[Tensor, " d"] | None:
+            token = self.token_of(word)
+            return (
+                None
+                if token is None
+                else self._directions(layer, torch.tensor([token], device=self.head.weight.device))[0]
+            )
+
+        return lru_cache(4096)(direction)
 
     @cached_property
     def word_mask(self) -> Float[Tensor, " vocabulary"]:

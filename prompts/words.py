@@ -2,17 +2,10 @@
 
 import re
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
-    "eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_NAMES = {str(n): name for n, name in enumerate(_SMALL.split())}
-_NAMES |= {str(20 + 10 * n): name for n, name in enumerate(_TENS.split())} | {"100": "hundred", "1000": "thousand"}
+from ..schemas.runtime.spellings import Spellings
 
 
 def whole_word(word: str) -> str:
@@ -25,36 +18,8 @@ def whole_word(word: str) -> str:
     return "(?i)" + f"(?<!{letter})" * before + re.escape(word) + f"(?!{letter})" * after
 
 
-class Words:
-    """A tokenizer's first `vocabulary` tokens, looked up by word."""
-
-    def __init__(self, tokenizer: Any, vocabulary: int) -> None:
-        self._tokenizer, self._vocabulary = tokenizer, vocabulary
-        self._known: dict[str, int | None] = {}
-
-    def token(self, word: str, spaced: bool = True) -> int | None:
-        """Return the token of a word's first spelling that is one token, or None if none is."""
-        return next(iter(self.spellings(word, spaced)), None)
-
-    def spellings(self, word: str, spaced: bool = True, named: bool = False) -> tuple[int, ...]:
-        """Return the single tokens that spell a word: as written, lower-cased and capitalised.
-
-        Each is tried with a leading space and then without; the other way round if not `spaced`.
-        `named` adds a number's name, such as "seven" for 7.
-        """
-        word = word.strip()
-        forms = [word, word.lower(), word.capitalize()] if word else []
-        if named and word in _NAMES:
-            forms += [_NAMES[word], _NAMES[word].capitalize()]
-        texts = (space + form for form in forms for space in ((" ", "") if spaced else ("", " ")))
-        return tuple(dict.fromkeys(token for token in map(self._single, texts) if token is not None))
-
-    def _single(self, text: str) -> int | None:
-        if text not in self._known:
-            ids = self._tokenizer(text, add_special_tokens=False).input_ids
-            whole = len(ids) == 1 and ids[0] < self._vocabulary and ids[0] != self._tokenizer.unk_token_id
-            self._known[text] = ids[0] if whole else None
-        return self._known[text]
+class Words(Spellings):
+    """A tokenizer's first `vocabulary` tokens, looked up by word, and those of them that are words."""
 
     @cached_property
     def texts(self) -> list[str]:

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from .api import *  # noqa: F403
     from .driver.in_process_runner import InProcessRunner as InProcessRunner
     from .reader import Reader as Reader
+    from .workbench.workbench import Workbench as Workbench
 
-_CLASSES = {"Reader": ".reader", "InProcessRunner": ".driver.in_process_runner"}
+_CLASSES = {"Reader": ".reader", "InProcessRunner": ".driver.in_process_runner", "Workbench": ".workbench.workbench"}
 _API = (
     *("InputError", "JobRecord", "RunError", "connect", "delete", "dry_run", "list_jobs", "logs", "query", "read"),
     *("pilot", "register", "regrade", "report", "status", "stop", "submit", "validate"),
+    *("export_probe", "load_activations"),
 )
 __all__ = [*_API, *_CLASSES]
 

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from ..schemas.errors import InputError, RunError, about, quote, suggest
-from ..schemas.loading.overrides import Override, list_overrides
-from ..schemas.loading.spec_files import SpecSource, read_specs, read_written
+from ..schemas.functions.function_spec import FunctionReader
+from ..schemas.loading.overrides import list_overrides
+from ..schemas.loading.spec_files import SpecSource, WrittenSpecs, read_specs, read_written
 from ..schemas.runtime.hardware import Node
 from ..schemas.runtime.records import JobRecord
 from ..storage import sql
 from ..storage.store import Store, StorePath
 from .operations.reporting import report  # noqa: F401
+from .operations.states import export_probe, load_activations  # noqa: F401
 from .operations.watching import chosen_address, delete, list_jobs, logs, query, status, stop  # noqa: F401
 from .remote import head_calls
 
@@ -37,6 +39,7 @@ def submit(
     on_start: Callable[[JobRecord], None] | None = None,
     on_done: Callable[[JobRecord], None] | None = None,
     runner: "Runner | None" = None,
+    trust_code: bool = False,
 ) -> list[JobRecord]:
     """Run a spec, or what is left of it, and return the record of each of its jobs.
 
@@ -48,12 +51,14 @@ def submit(
     as that has started. With neither, it runs on the Ray that this process has joined, else on a private one.
 
     A `runner`, such as an `InProcessRunner`, runs it in place of Ray, and stays open for the next call.
+
+    A Python function that the spec names is imported only with `trust_code`. One that it holds needs no such leave.
     """
     if address := chosen_address(address):
         if runner:
             raise InputError(f"a runner can't run on the cluster at {quote(address)}. Drop it, or pass address=''.")
         records = []
-        for answer in head_calls.submit(address, store, read_written(spec, list_overrides(changes, limit))):
+        for answer in head_calls.submit(address, store, _read(spec, changes, limit, trust_code)):
             record = JobRecord.model_validate(answer["record"])
             if listener := on_done if answer["ended"] else on_start:
                 listener(record)
@@ -63,7 +68,7 @@ def submit(
         return list({record.job: record for record in records}.values())
     if not wait:
         raise InputError("--no-wait needs a cluster that outlasts the command. Run `jsvc up`, and give its --address.")
-    plan, nodes = _plan(spec, store, list_overrides(changes, limit), runner)
+    plan, nodes = _plan(spec, _read(spec, changes, limit, trust_code), store, runner)
     from .driver.job_driver import run
     from .driver.preflight import in_turn, prepare
 
@@ -79,11 +84,12 @@ def dry_run(
     changes: Mapping[str, Any] | None = None,
     limit: int | None = None,
     address: str | None = None,
+    trust_code: bool = False,
 ) -> list[dict[str, Any]]:
     """Return what `submit` would run of each job: its stages' trials, placement and memory. It needs no weights."""
     if address := chosen_address(address):
-        return head_calls.rehearse(address, "dry_run", store, read_written(spec, list_overrides(changes, limit)))
-    plan, nodes = _plan(spec, store, list_overrides(changes, limit))
+        return head_calls.rehearse(address, "dry_run", store, _read(spec, changes, limit, trust_code))
+    plan, nodes = _plan(spec, _read(spec, changes, limit, trust_code), store)
     from .driver.preflight import preflight
 
     with _naming(spec):
@@ -98,12 +104,13 @@ def pilot(
     changes: Mapping[str, Any] | None = None,
     limit: int | None = None,
     address: str | None = None,
+    trust_code: bool = False,
 ) -> list[dict[str, Any]]:
     """Estimate the seconds that `submit` would take for each job, by a run of its first `items`. It stores nothing."""
     if address := chosen_address(address):
-        written = read_written(spec, list_overrides(changes, limit))
+        written = _read(spec, changes, limit, trust_code)
         return head_calls.rehearse(address, "pilot", store, written, items=items)
-    plan, nodes = _plan(spec, store, list_overrides(changes, limit))
+    plan, nodes = _plan(spec, _read(spec, changes, limit, trust_code), store)
     from .operations.piloting import estimate
 
     with _naming(spec):
@@ -111,10 +118,15 @@ def pilot(
 
 
 def validate(
-    spec: SpecSource, store: StorePath = None, *, changes: Mapping[str, Any] | None = None, limit: int | None = None
+    spec: SpecSource,
+    store: StorePath = None,
+    *,
+    changes: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+    trust_code: bool = False,
 ) -> list[dict[str, Any]]:
     """Check a spec and its items without weights or Ray, and return each job's counts, layers and prompts by model."""
-    plan, _ = _plan(spec, store, list_overrides(changes, limit))
+    plan, _ = _plan(spec, _read(spec, changes, limit, trust_code), store)
     return [
         {
             "job": job.spec.name,
@@ -136,38 +148,47 @@ def _waiting(plan: "Plan") -> list[dict[str, Any]]:
     return [{"job": spec.name, "kind": spec.kind, "waits": True} for spec in plan.waiting]
 
 
-def regrade(job: str, store: StorePath = None, spec: SpecSource | None = None) -> "Regraded":
+def regrade(
+    job: str, store: StorePath = None, spec: SpecSource | None = None, *, trust_code: bool = False
+) -> "Regraded":
     """Grade all of a job's stored text again, and work out its results anew.
 
-    With `spec`, the job takes the `grade` and the gold answers that it has there.
+    With `spec`, the job takes the `grade` and the gold answers that it has there. If a metric there is a function or
+    labels, it takes the metrics and the contrasts too.
     """
     from ..jobs.experiment.regrade import regrade
+    from ..jobs.experiment.remeasure import brings_metrics
     from ..prompts.items import pin, read_items
 
     opened, grade, items, formats = Store(store), None, [], None
+    measures: Any = None
     record = opened.record(job)
     if spec is not None:
-        specs = {written.name: written for written in read_specs(spec)}
+        specs = {written.name: written for written in read_specs(spec, trust_code=trust_code)}
         if job not in specs:
             raise InputError(f"the spec has no job {quote(job)}. {suggest(job, specs)}")
-        if not (grade := getattr(specs[job], "grade", None)):
+        measures = specs[job] if brings_metrics(specs[job]) else None
+        if not (grade := getattr(specs[job], "grade", None)) and not measures:
             raise InputError(f"the spec gives job {quote(job)} no 'grade'. Add one.")
         formats = getattr(specs[job], "formats", None)
         with about("items"):
             items = read_items(pin(specs[job].items, record.spec["items"]), partial(sql.select, opened, but=job))
     try:
-        return regrade(opened, job, grade, items, formats)
+        return regrade(opened, job, grade, items, formats, measures, trust_code)
     except OSError as error:
         raise RunError(f"{error}. No text is lost; mend this and regrade again.") from None
 
 
-def register(spec: SpecSource, store: StorePath = None, *, amend: bool = False) -> list[dict[str, Any]]:
+def register(
+    spec: SpecSource, store: StorePath = None, *, amend: bool = False, trust_code: bool = False
+) -> list[dict[str, Any]]:
     """Freeze the design, the items' hash and the decision rules of each of a spec's experiments, in a file beside it.
 
     A job that reads an earlier one of the file with `items: {query}` has no items to freeze, and stays exploratory.
     A design that differs from the one registered is refused, unless `amend` adds it to the file as an amendment.
     """
-    jobs = [(job, design) for job in _plan(spec, store, [])[0].settled if (design := job.registrable())]
+    plan, _ = _plan(spec, _read(spec, None, None, trust_code), store)
+    jobs = [(job, design) for job in plan.settled if (design := job.registrable())]
     if not jobs:
         raise InputError("the spec has no experiment to register, only jobs that make or assess a lens.")
     for _, design in jobs:  # So that a refusal leaves no job of the file registered alone.
@@ -211,10 +232,14 @@ def _naming(spec: SpecSource) -> AbstractContextManager[None]:
     return about(spec) if isinstance(spec, str | Path) else nullcontext()
 
 
+def _read(spec: SpecSource, changes: Mapping[str, Any] | None, limit: int | None, trust_code: bool) -> WrittenSpecs:
+    return read_written(spec, list_overrides(changes, limit), functions=FunctionReader(trust_code))
+
+
 def _plan(
-    spec: SpecSource, store: StorePath, changes: list[Override], runner: "Runner | None" = None
+    spec: SpecSource, written: WrittenSpecs, store: StorePath, runner: "Runner | None" = None
 ) -> tuple["Plan", list[Node]]:
-    specs, opened = read_specs(spec, changes), Store(store)
+    specs, opened = written.specs, Store(store)
     from ..jobs.planning import Plan  # Only now, so that a slip in the spec is reported before torch has loaded.
     from .driver.preflight import machines
 

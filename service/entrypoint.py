@@ -10,13 +10,14 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ..schemas.errors import InputError, RunError
+from ..schemas.functions.function_spec import FunctionReader
 from ..schemas.loading.spec_files import read_written
 from ..schemas.spec.kinds import Spec
 from .operations import watching
@@ -39,7 +40,9 @@ def _join_ray() -> None:
 
 
 @contextmanager
-def _unpacked(jobs: list[Any], folder: str, files: list[dict[str, Any] | None]) -> Iterator[list[Spec]]:
+def _unpacked(
+    jobs: list[Any], folder: str, files: list[dict[str, Any] | None], functions: Sequence[Any] = ()
+) -> Iterator[list[Spec]]:
     """Yield the specs, pointed at the head's copies of their files. An error names the user's files instead."""
     copies: dict[str, Path] = {}
     with tempfile.TemporaryDirectory(prefix="jsvc-carried-") as scratch:
@@ -55,7 +58,8 @@ def _unpacked(jobs: list[Any], folder: str, files: list[dict[str, Any] | None]) 
             return copies[file["path"]]
 
         try:
-            yield with_files(read_written(jobs, folder=Path(folder)).specs, unpack)
+            written = read_written(jobs, folder=Path(folder), functions=FunctionReader(sent=list(functions)))
+            yield with_files(written.specs, unpack)
         except InputError as error:
             message = str(error)
             for original, copy in copies.items():

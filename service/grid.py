@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 
+from ..schemas.runtime.recordings import Reading
 from .terminal import plain
 
 _BY_RANK = ("#fde725", "#8fd744", "#5ec9a8", "#a9cfe5")
@@ -81,7 +82,22 @@ class Grid:
                 row += f'<td style="{style}" title="{escape(", ".join(map(_visible, words)))}">{escape(text)}</td>'
             rows.append(row)
         notes = "".join(f"<p>{escape(note)}</p>" for note in (self._legend, *self.warnings))
-        return f'<table style="white-space:nowrap">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>{notes}'
+        table = '<table class="tex2jax_ignore mathjax_ignore" style="white-space:nowrap">'  # A token may be a $.
+        return f"{table}{''.join(f'<tr>{row}</tr>' for row in rows)}</table>{notes}"
+
+
+def grid_fields(
+    ids: Sequence[int], readings: Sequence[Reading], track: Sequence[str], texts: Sequence[str]
+) -> tuple[list[str], list[int], dict[int, list[list[str]]], dict[str, dict[int, list[int]]]]:
+    """Return a grid's `tokens`, `layers`, `top` and `ranks`, from what an engine read. `texts` are by token id."""
+    layers = sorted({reading.layer for reading in readings})
+    top: dict[int, list[list[str]]] = {layer: [] for layer in layers}
+    ranks: dict[str, dict[int, list[int]]] = {word: {layer: [] for layer in layers} for word in track}
+    for reading in readings:
+        top[reading.layer] += ([texts[n] for n in row if n >= 0] for row in reading.top_ids.tolist())
+        for n, word in enumerate(track):
+            ranks[word][reading.layer] += reading.ranks[:, n].tolist()
+    return [texts[token] for token in ids], layers, top, ranks
 
 
 def _visible(token: str) -> str:

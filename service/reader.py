@@ -1,7 +1,6 @@
 """Reading a lens over one text at a time, in this process: no Ray, no spec and no rows in a store."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from ..schemas.spec.kinds.experiment_spec import ReadSpec
 from ..storage.store import Store, StorePath
 from ..workers.hooked.hooked_engine import HookedEngine
 from .driver.in_process_runner import InProcessRunner
-from .grid import Grid
+from .grid import Grid, grid_fields
 
 
 class Reader:
@@ -56,6 +55,7 @@ class Reader:
         track = list(dict.fromkeys([track] if isinstance(track, str) else track))
         fields = {f"word{n}": word for n, word in enumerate(track)}
         spec = self._spec({"top": top, "vocabulary": vocabulary, "track": {n: [f"{{{n}}}"] for n in fields}}, chat)
+        self._resources.start_afresh()
         resources, item = self._resources, Item("text", {"text": text, **fields})
         prompter = Prompter(spec.formats["text"], resources.checkpoint.tokenizer)
         resolver = ItemResolver(spec, "text", item, prompter, resources, {})
@@ -70,14 +70,8 @@ class Reader:
         assert trial
         (output,) = self._start().generate([trial])
         assert output.recordings
-        texts, layers = resources.words.texts, planned.readout.layers
-        grid = Grid([texts[token] for token in resolver.prompt_ids], list(layers), {}, {word: {} for word in track})
-        for reading in output.recordings.readings:
-            top_words = ([texts[n] for n in ids if n >= 0] for ids in reading.top_ids.tolist())
-            grid.top.setdefault(reading.layer, []).extend(top_words)
-            for n, word in enumerate(track):
-                grid.ranks[word].setdefault(reading.layer, []).extend(reading.ranks[:, n].tolist())
-        return replace(grid, warnings=list(resources.lens.warnings))
+        grid = grid_fields(resolver.prompt_ids, output.recordings.readings, track, resources.words.texts)
+        return Grid(*grid, list(resources.lens.warnings))
 
     def _start(self) -> HookedEngine:
         """Return the engine. It loads only once the first text has passed its checks: the weights may take an hour."""

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from transformers import AutoTokenizer
 from ..lens.lens import Lens
 from ..schemas.runtime.hardware import Site
 from ..schemas.runtime.lens_trials import AssessSetup, ExpertSetup, FitSetup
+from ..schemas.runtime.spellings import Spellings
 from ..schemas.runtime.trials import EngineProgress, GenerateSetup, LensSetup, Setup, Unit, VllmSetup
 from .devices.memory import limits_for
 from .hooked.hooked_engine import HookedEngine
@@ -96,11 +98,24 @@ class LoadedModel:
         device = self._adapter.device
         tensors = None if matrices is None else _on(device, matrices)
         vectors = {name: _on(device, by_layer) for name, by_layer in setup.vectors.items()}
-        return Lens(self._adapter.head, tensors, setup.fold_gain, setup.centre, setup.masked, vectors)
+        token_of = Spellings(self._tokenizer, self._source.vocabulary).token
+        return Lens(self._adapter.head, tensors, setup.fold_gain, setup.centre, setup.masked, vectors, token_of)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return AutoTokenizer.from_pretrained(self._source.folder)
 
     @cached_property
     def _detokenise(self) -> Detokenise:
-        return partial(AutoTokenizer.from_pretrained(self._source.folder).decode, clean_up_tokenization_spaces=False)
+        return partial(self._tokenizer.decode, clean_up_tokenization_spaces=False)
+
+
+def change_vectors(engine: HookedEngine, vectors: Mapping[str, Mapping[int, Any]]) -> None:
+    """Give an idle engine other vectors, and leave its lens's matrices on the device."""
+    device = engine.lens.head.weight.device
+    engine.change_lens(
+        replace(engine.lens, vectors={name: _on(device, by_layer) for name, by_layer in vectors.items()})
+    )
 
 
 def _has_layers(matrices: Mapping[int, Any] | None) -> bool:
@@ -125,4 +140,6 @@ def start_hooked(adapter: ModelAdapter, lens: Lens, detokenise: Detokenise, site
 
 
 def _on(device: torch.device, arrays: Mapping[int, Any]) -> dict[int, torch.Tensor]:
-    return {layer: torch.tensor(array, device=device) for layer, array in arrays.items()}
+    distinct = {id(array): array for array in arrays.values()}  # One vector may serve every layer.
+    tensors = {key: torch.tensor(array, device=device) for key, array in distinct.items()}
+    return {layer: tensors[id(array)] for layer, array in arrays.items()}

@@ -54,6 +54,13 @@ class Outputs:
         """Note a trial's error. Its whole item is then left out of the unit's output."""
         self._units[unit][key] = f"{key.cell}: {error}"
 
+    def give_up(self, unit: str, key: Key, reason: str, unusable: bool) -> None:
+        """End a trial of the hooked engine without a result. Its item is dropped if `unusable`, and else fails."""
+        if unusable:
+            self.finish(unit, Generation(key, "hooked", (), "", "stop", 0.0, unusable=reason))
+        else:
+            self.fail(unit, key, reason)
+
     def progress(self) -> EngineProgress:
         """Hand over the finished units and the counts, and start counting afresh."""
         progress = EngineProgress({}, self.work, self.tokens)

@@ -38,9 +38,14 @@ class StoredRows:
     """One model's rows of a job. With no keys and no sources, the tables have their columns and no rows."""
 
     def __init__(
-        self, design: Design, keys: Sequence[Key] = (), sources: dict[str, Any] | None = None, depth: int = 0
+        self,
+        design: Design,
+        keys: Sequence[Key] = (),
+        sources: dict[str, Any] | None = None,
+        depth: int = 0,
+        model: str = "",
     ) -> None:
-        self._design, self.depth = design, depth
+        self._design, self.depth, self.model = design, depth, model
         self._sources = sources or {name: TABLES[name].empty_table() for name in _tables(design)}
         kinds = [TABLES[design.table].field(name) for name in Key._fields]
         columns = {kind.name: pa.array([key[at] for key in keys], kind.type) for at, kind in enumerate(kinds)}
@@ -54,7 +59,7 @@ class StoredRows:
             listed = store.files(f"{table}/job={job}")
             files = [store.fragment(file) for file in listed if owners(file)[1] == trials.model]
             sources[table] = ds.FileSystemDataset(files, TABLES[table], ds.ParquetFileFormat(), filesystem)
-        return cls(design, trials.keys, sources, trials.depth)
+        return cls(design, trials.keys, sources, trials.depth, trials.model)
 
     def _run(self, sql: str, table: str, parameters: Collection[Any] = ()) -> pa.Table:
         try:
@@ -111,6 +116,10 @@ class StoredRows:
         present = f"SELECT DISTINCT {_KEY}, true AS present FROM source"
         sql = f"SELECT present IS NOT NULL FROM keys LEFT JOIN ({present}) USING ({_KEY}) ORDER BY {_ROW}"
         return self._run(sql, table)[0]
+
+    def all_of(self, table: str) -> list[dict[str, Any]]:
+        """Return the rows that these trials have in a side table, by position and layer. This loads them all."""
+        return self._run(f"FROM source SEMI JOIN keys USING ({_KEY}) ORDER BY position, layer", table).to_pylist()
 
     def readable(self, tables: Collection[str]) -> dict[str, Any]:
         """Return these tables under the names by which a metric's subqueries read them."""

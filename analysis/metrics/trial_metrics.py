@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 from ...schemas.errors import InputError, about, quote, suggest
 from ...schemas.runtime.tables import TABLES
 from ...schemas.runtime.trials import Key
+from ...schemas.spec.metric_spec import FunctionMetric
 from ..design import WHOLE, Design
-from .expressions import ROW, Expression, is_number
+from .expressions import ROW, Expression, identifier, is_number
+from .function_metrics import function_values
 from .item_columns import ItemColumns
 from .stored_rows import OF_A_TRIAL, SCORES, StoredRows, label_of, subquery_tables
 
@@ -45,8 +47,11 @@ def column_of(metric: str) -> str:
 class Metrics:
     """A job's metrics, checked. Beside the spec's there are `correct`, and what the summaries and warnings need."""
 
-    def __init__(self, design: Design, fields: ItemColumns) -> None:
-        self._design, self._fields = design, fields
+    def __init__(
+        self, design: Design, fields: ItemColumns, functions: Mapping[str, FunctionMetric] | None = None
+    ) -> None:
+        """`functions` are those that the design names. Only `measure` needs them."""
+        self._design, self._fields, self._functions = design, fields, functions or {}
         self._item_columns: dict[str, pa.Array] = {}
         self._ranks: set[str] = set()
         self._no_rows = StoredRows(design)
@@ -62,8 +67,9 @@ class Metrics:
         self.add("edit share", "edit_share")
         if design.table == "generations":
             self.add("cut off", "finish_reason = 'length'")
-        if design.graded:
+        if design.graded and design.finds_answers:
             self.add("no answer", "answer IS NULL")
+        if design.graded:
             self.add("grader failed", "grade_error IS NOT NULL")
         for name, text in design.metrics.items():
             with about(place := f"metrics.{name}"):
@@ -85,6 +91,12 @@ class Metrics:
         design = self._design
         if clash := [other for other in self.by_name if other.lower() == name.lower()]:
             raise InputError(f"SQL can't tell {quote(name)} from {quote(clash[0])}. Rename one.")
+        if name in design.functions or name in design.labels:  # It is a column of its own, which nothing looks into.
+            labels = design.labels.get(name)
+            boolean = labels.boolean if labels else name == CORRECT
+            expression = Expression(identifier(column_of(name)))
+            self.by_name[name] = Metric(expression, place, whole_text=bool(labels), boolean=boolean)
+            return
         names = [*self.by_name, *design.candidates, *design.concepts]
         metric = Metric(Expression(text, names, subquery_tables(design)), place)
         metric.expression.bind(partial(self._resolve, metric))
@@ -161,7 +173,8 @@ class Metrics:
         for name, metric in metrics.items():
             expression = metric.expression
             with about(metric.place):
-                values = expression.values(table, rows.readable(expression.tables))
+                values = self._from_outside(name, table, rows, limit)
+                values = expression.values(table, rows.readable(expression.tables)) if values is None else values
             values = values if metric.boolean else _finite(values)
             # `greatest`, `CASE` and `count` would each make a number of what is missing.
             needs = [present[side] for side in expression.tables & read]
@@ -170,6 +183,19 @@ class Metrics:
                 values = pc.if_else(there, values, None)
             table = table.append_column(column_of(name), values)
         return table.select([ROW, *map(column_of, metrics)])
+
+    def _from_outside(self, name: str, table: pa.Table, rows: StoredRows, limit: int) -> pa.ChunkedArray | None:
+        """Return a metric's values for the trials of `table`, unless it is SQL."""
+        design, boolean = self._design, self.by_name[name].boolean
+        if labels := design.labels.get(name):
+            keys, given = zip(*(table[part].to_pylist() for part in Key._fields), strict=True), dict(labels.values)
+            values = pa.array([given.get(labels.key_of(rows.model, Key(*key))) for key in keys], pa.float64())
+            return pa.chunked_array([values.cast(pa.bool_()) if boolean else values])
+        if name not in design.functions:
+            return None
+        above = list(design.metrics)[: list(design.metrics).index(name)]
+        earlier = {one: table[column_of(one)] if column_of(one) in table.column_names else None for one in above}
+        return pa.chunked_array([function_values(self._functions[name], design, rows, limit, earlier, boolean)])
 
 
 def as_table(columns: Mapping[str, np.typing.NDArray[np.float64]], booleans: Collection[str] = ()) -> pa.Table:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ...schemas.fields.layers import describe_layers
+from ...schemas.functions.function_spec import Function
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.spec.conditions import Condition
 from ...schemas.spec.grade_spec import GradeSpec
@@ -45,13 +46,16 @@ def _file(source: str) -> str:
     return PurePath(source).name if PurePath(source).is_absolute() else source
 
 
+def _origin(items: Mapping[str, Any]) -> str:
+    return next(source.phrase(items) for source in SOURCES if items.get(source.key))
+
+
 def _items(record: JobRecord) -> Iterator[str]:
     """Yield the sentences on where the items came from, and how many the filters dropped."""
     items = record.spec["items"]
     where = f", where {items['where']}" if items["where"] else ""
     if record.kind != "assess":
-        origin = next(source.phrase(items) for source in SOURCES if items.get(source.key))
-        yield f"The {record.models[0].items:,} items came from {origin}{where}."
+        yield f"The {record.models[0].items:,} items came from {_origin(items)}{where}."
         for name, sql in items.get("derive", {}).items():
             yield f"The field {name} was derived as {sql}."
         if options := items.get("options"):
@@ -77,7 +81,16 @@ def _experiment(record: JobRecord) -> Iterator[str]:
             yield f"The condition {name} {', and then '.join(edits)}."
     if readout := spec["readout"]:
         yield f"The lens was read at layers {_plain(readout['layers'])} and positions {_plain(readout['positions'])}."
-    if grade := spec.get("grade"):
+    if stored := spec.get("activations"):
+        yield f"States were stored at layers {_plain(stored['layers'])} and positions {_plain(stored['positions'])}."
+    for name, metric in spec["metrics"].items():
+        if isinstance(metric, dict) and "function" in metric:
+            yield f"The metric {name} was worked out by the function {Function(metric['function']).short}."
+        elif isinstance(metric, dict):
+            yield f"The metric {name} took its labels from {_origin(metric['labels'])}."
+    if (grade := spec.get("grade")) and "function" in grade:
+        yield grader_for(GradeSpec(**grade)).method
+    elif grade:
         yield f"Final answers were graded by the rule '{grade['by']}'; a reply without one counted as wrong."
         is_current = all(model.provenance.get("grader_version") == GRADER_VERSION for model in record.models)
         yield grader_for(GradeSpec(**grade)).method if is_current else "An earlier version of jsvc's graders did so."

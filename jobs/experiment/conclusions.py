@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter, ValidationError
 
 from ...analysis.design import Design, ModelTrials
-from ...analysis.results import analyse
+from ...analysis.results import Functions, analyse
 from ...schemas.errors import Damaged
 from ...schemas.runtime.records import JobRecord
 from ...storage.store import Store
+from .commit.grades import first_fault
+from .labels import check_labels
 
 _FILE = "analysis.json"
+_GRADED = ("item", "format", "condition", "gold", "grade_error", "prefixes")
 
 
 @dataclass(frozen=True)
@@ -33,19 +36,36 @@ def remember(store: Store, record: JobRecord, design: Design, runs: Sequence[Mod
         path.write_bytes(TypeAdapter(_Saved).dump_json(_Saved(_hashes(record), design, runs)))
 
 
-def conclude(store: Store, record: JobRecord, design: Design, runs: Sequence[ModelTrials]) -> None:
+def conclude(
+    store: Store, record: JobRecord, design: Design, runs: Sequence[ModelTrials], functions: Functions = None
+) -> None:
     """Analyse a job's rows, and store the contrasts. The caller holds the job, and saves its record."""
     if design.table == "generations":  # Only text can be graded again.
         remember(store, record, design, runs)
     store.replace("contrasts", record.job, {})  # Should the analysis fail, older estimates must not pass for its own.
-    results = analyse(store, record.job, design, runs)
-    record.cells, record.contrasts, record.result_warnings = results.cells, results.estimates, results.warnings
+    if fault := _fault_of_the_grader(store, record, design, runs):
+        record.error = (
+            f"grade: {fault} The text is stored. Mend the function, and grade it anew with "
+            f"`jsvc regrade {record.job} --trust-code`."
+        )
+        return
+    results = analyse(store, record.job, design, runs, functions)
+    record.cells, record.contrasts = results.cells, results.estimates
+    record.result_warnings = [*results.warnings, *check_labels(design.labels, runs)]
     rows: dict[str, list[dict[str, object]]] = {}
     for row in results.estimates:
         if record.registration:
             row.registration = record.registration.contrasts.get(row.contrast, "exploratory")
         rows.setdefault(row.model, []).append(row.model_dump())
     store.replace("contrasts", record.job, rows)
+
+
+def _fault_of_the_grader(store: Store, record: JobRecord, design: Design, runs: Sequence[ModelTrials]) -> str | None:
+    """Say where a user's grader has failed, if it has. Estimates that left those texts out would be biased."""
+    for run in () if design.finds_answers else runs:
+        if fault := first_fault(store.read("generations", record.job, run.model, _GRADED)):
+            return fault
+    return None
 
 
 def last_analysed(store: Store, record: JobRecord) -> tuple[Design, Sequence[ModelTrials]] | None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ...analysis.design import ControlPair, Design, DesignItem, Family, ModelTrials
 from ...analysis.results import check_design, plan_tests
+from ...schemas.functions.function_spec import calls_in
 from ...schemas.runtime.records import JobRecord
 from ...schemas.spec.conditions import seeds_of, sweep_of
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
@@ -16,7 +17,10 @@ from ..resources.earlier_jobs import Jobs
 from ..resources.known_models import KnownModels
 from .conclusions import conclude
 from .experiment_run import ExperimentRun
+from .labels import check_labels, read_labels
 from .regrade import regrade_stored_text
+from .remeasure import describe_metrics, functions_among
+from .stored_functions import check_calls, note_functions, save_functions
 
 
 class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
@@ -35,6 +39,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         self._gpu, self._earlier, self._confirmatory = gpu, earlier, confirmatory
         super().__init__(spec, store, gpu, known)
         self.tests, self.untested = plan_tests(self._design, self._model_trials())
+        check_labels(self._design.labels, self._model_trials())
 
     def _model_trials(self) -> list[ModelTrials]:
         """Return what the analysis must know of each model that has an item left."""
@@ -57,18 +62,21 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         concepts = list(dict.fromkeys(name for readout in readouts for name in readout.track))
         sides = {"readouts": readouts, "ranks": concepts, "edits": spec.record}
         controls = {name: condition for name, condition in conditions.items() if condition.control_seeds}
+        grade = spec.grade if isinstance(spec, GenerateSpec) else None
         return Design(
             table=spec.table,
             cells=spec.cells,
             items=[DesignItem(item.id, item.fields, item.cluster) for item in self.items],
-            metrics=spec.metrics,
+            **describe_metrics(spec.metrics),
+            labels=read_labels(spec.metrics, self.store, spec.name),
             contrasts=spec.contrasts,
             clean=[name for name, condition in conditions.items() if not condition.edit],
             seeds={name: seeds for name, condition in conditions.items() if (seeds := seeds_of(condition))},
             sweeps=[name for name in conditions if sweep_of(name, conditions)],
             controls={name: ControlPair(str(arm.edit), str(arm.treatment)) for name, arm in controls.items()},
             filtered_on=[spec.cell(rule.cell) for rule in spec.filters.values() if rule.cell],
-            graded=isinstance(spec, GenerateSpec) and spec.grade is not None,
+            graded=grade is not None,
+            finds_answers=not (grade and grade.function),
             grade_at={name: form.grade_at for name, form in spec.formats.items()},
             candidates=list(spec.candidates) if isinstance(spec, ScoreSpec) else [],
             concepts=concepts,
@@ -78,6 +86,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         )
 
     def _check(self) -> None:
+        check_calls(calls_in(self.spec))
         self._on_one_engine = {}
         for name, cells in check_design(self._design).items():
             if self.spec.contrasts[name].confirmatory:
@@ -90,10 +99,12 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
     def registrable(self) -> Registrable:
         makers = [job.spec for job in self._earlier.values()]
         tests = self._design.family.size if self._design.family else None
-        return Registrable.of(self.spec.registration, self.spec, self.items, self._confirmatory, makers, tests)
+        vectors = [name for model_run in self.model_runs for name in model_run.vectors_from_files]
+        return Registrable.of(self.spec.registration, self.spec, self.items, self._confirmatory, makers, tests, vectors)
 
     def reconcile_with_store(self) -> JobRecord:
         record = super().reconcile_with_store()
+        note_functions(record, calls_in(self.spec))
         for model in record.models:
             if model.trials_kept:  # Their items are read from this file once the job is held.
                 self.store.check_files("items", record.job, model.model)
@@ -105,13 +116,14 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
 
     def save_items(self, record: JobRecord) -> None:
         super().save_items(record)
+        save_functions(self.store, record.job, calls_in(self.spec))
         rows = {model_run.label: model_run.counted_trials() for model_run in self.model_runs}
         self.store.replace("trials", record.job, rows)
 
     def update_grades(self, record: JobRecord) -> str | None:
         if not any(model_run.outdated_grades for model_run in self.model_runs):
             return None
-        trials, changed = regrade_stored_text(self.store, record)
+        trials, changed = regrade_stored_text(self.store, record, getattr(self.spec, "grade", None))
         return (
             f"The graders have changed since this job's text was graded, so all {trials:,} stored trials were "
             f"regraded, and {changed:,} changed."
@@ -120,7 +132,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
     def conclude(self, record: JobRecord) -> None:
         empty = [f"On {model_run.label}, {why}." for model_run in self.model_runs if (why := model_run.emptiness)]
         if runs := self._model_trials():
-            conclude(self.store, record, self._design, runs)
+            conclude(self.store, record, self._design, runs, functions_among(self.spec.metrics))
             record.warnings += empty
         else:
             self.store.replace("contrasts", record.job, {})

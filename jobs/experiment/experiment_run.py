@@ -1,11 +1,12 @@
 """One model's work in an experiment, as stages.
 
 The cells that filters ask about run first, and decide which items are left. Then come the means that `layer_mean`
-controls need, then all other cells, and last the readouts beside them.
+controls need, then all other cells, and last the readouts and activations beside them.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 from ...analysis.grading import GRADER_VERSION
@@ -22,16 +23,19 @@ from ..resources.earlier_jobs import Jobs
 from ..resources.footprint import USUAL_REPLY, generation_footprint
 from .agreement_check import AgreementCheck
 from .commit.cell_settings import decisions_of
-from .commit.field_changes import readout_name
+from .commit.field_changes import ACTIVATIONS, readout_name
 from .commit.resume_checks import check_lost_cells, check_side_files
 from .commit.trial_store import Stored, TrialStore
 from .mean_norms import MeanNorms, controls_of
 from .plan.filters import Drop, drops_by_answer
 from .plan.item_resolver import norms_name
 from .plan.model_resources import ModelResources
-from .plan.readout_trials import most_items_in_a_unit, reading_of, refuse_too_many_rows
+from .plan.readout_trials import most_items_in_a_unit, reading_of, refuse_too_many_rows, size_of_activations
 from .plan.trial_plan import TrialPlan
+from .rereadings import Rereadings
 from .routing import route
+
+_READ = ("readouts", "activations")
 
 
 class ExperimentRun(ModelRun[ExperimentSpec]):
@@ -53,7 +57,9 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         self._resources = ModelResources(spec, checkpoint, store, earlier_jobs)
         self._mean_norms: dict[str, list[float]] = {}
         self._make_plan()
-        refuse_too_many_rows(spec, list(self._plan.by_key.values()), self._plan.readouts)
+        trials = list(self._plan.by_key.values())
+        refuse_too_many_rows(spec, trials, self._plan.readouts)
+        self.activations = size_of_activations(spec, trials, self._plan.activations, checkpoint.width)
         self._trial_store = TrialStore(spec, store, items, self._resources)
         self.warnings += self._resources.lens.warnings + self._plan.warnings
         self._filter_cells = {".".join(spec.cell(rule.cell)) for rule in spec.filters.values() if rule.cell}
@@ -71,6 +77,14 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         if self.spec.table == "readouts":
             readings = (reading_of(trial, plan.readouts[key.item, key.format]) for key, trial in plan.by_key.items())
             self._trials = {trial.key: trial for trial in readings if trial}
+
+    def _rereadings(self, table: str) -> Rereadings:
+        return Rereadings(table, self.spec.table, self._plan, self._trial_store)
+
+    @property
+    def vectors_from_files(self) -> list[str]:
+        """A hash of each vector that its trials take from a file."""
+        return sorted(self._resources.from_files)
 
     def _drop(self, drops: Mapping[str, Drop]) -> None:
         self.dropped = {item: str(drop) for item, drop in drops.items()}
@@ -98,17 +112,21 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         for (item, form), prompt in self._plan.prompts.items():
             firsts.setdefault(form, {"item": item, "text": prompt.text, "tokens": len(prompt.ids)})
         prompts = {form: firsts[form] for form in self.spec.formats if form in firsts}
-        return {"prompts": prompts, "layers": self._plan.layers, "drops": self.drops}
+        size = {"activations": self.activations} if self.activations else {}
+        return {"prompts": prompts, "layers": self._plan.layers, "drops": self.drops, **size}
 
     def reconcile_with_store(self, earlier: ModelRecord | None) -> None:
         provenance, rows = self._resources.hash_used(), self._trial_store.main_rows()
         read = rows if self.spec.table == "readouts" else self._trial_store.stored("readouts", "fingerprint")
         engines = {key.cell: row.get("engine", "hooked") for key, row in rows.items()}
-        stored = {*engines, *(readout_name(key.format) for key in read)}
+        states = self._trial_store.stored_activations()
+        stored = {*engines, *(readout_name(key.format) for key in read), *[ACTIVATIONS] * bool(states)}
         self._continue_record(earlier, stored, decisions_of(self.spec, self._plan, self._resources))
         self._set_norms(self._kept_norms(earlier, rows) if earlier and earlier.calibration else {})
         self._stored = set(rows)
         self._check_stored(rows, read)
+        for trial in self._rereadings("activations").of(states.keys() & rows.keys()):
+            self._trial_store.confirm(trial, states[trial.key])
 
         record = self.record
         record.unusable = dict(earlier.unusable) if earlier else {}
@@ -121,7 +139,7 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
 
     def _check_stored(self, rows: Stored, read: Stored) -> None:
         """Refuse items that are not those that the stored trials and readouts were made from."""
-        trial_store, readings = self._trial_store, [trial for trial in self._readings() if trial.key in read]
+        trial_store, readings = self._trial_store, self._rereadings("readouts").of(rows.keys() & read.keys())
         for key in rows.keys() & self._trials.keys():
             trial_store.confirm(self._trials[key], rows[key])
         for trial in readings:
@@ -171,7 +189,7 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         on_vllm = [self._trials[key] for key in self.keys if record.engines[key.cell] == "vllm"]
         if any(trial.key not in self._stored for trial in on_vllm):
             record.agreement = None
-        mixed = on_vllm and (len(on_vllm) < len(self.keys) or self._plan.readouts)
+        mixed = on_vllm and (len(on_vllm) < len(self.keys) or self._plan.readouts or self._plan.activations)
         self._agreement = AgreementCheck(on_vllm) if mixed and not record.agreement else None
 
     def item_rows(self) -> list[dict[str, Any]]:
@@ -187,26 +205,14 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
     def _waiting(self) -> list[Trial]:
         return [self._trials[key] for key in self.keys if key not in self._stored]
 
-    def _readings(self) -> list[Trial]:
-        """Return the trials that read the lens along the stored trials."""
-        readouts = self._plan.readouts
-        if not readouts or self.spec.table == "readouts":
-            return []
-        texts = self._trial_store.stored("generations", "token_ids") if self.spec.table == "generations" else {}
-        readings = []
-        for key, trial in self._trials.items():
-            if key in self._stored and (planned := readouts.get((key.item, key.format))):
-                readings.append(reading_of(trial, planned, texts[key]["token_ids"] if texts else ()))
-        return list(filter(None, readings))
-
-    def _unread(self) -> list[Trial]:
-        read = self._trial_store.stored("readouts") if (readings := self._readings()) else {}
-        return [trial for trial in readings if trial.key not in read and trial.item not in self.dropped]
+    def _unread(self, table: str) -> list[Trial]:
+        return self._rereadings(table).unread(self._stored, self.dropped)
 
     def pending(self) -> dict[EngineName, int]:
         waiting = self._waiting()
         counts = Counter(self.record.engines[trial.key.cell] for trial in waiting)
-        reading = self._unread() or any((trial.item, trial.key.format) in self._plan.readouts for trial in waiting)
+        to_read = self._plan.readouts | self._plan.activations
+        reading = any((trial.item, trial.key.format) in to_read for trial in waiting) or any(map(self._unread, _READ))
         besides = {"vllm": self._agreement and self._agreement.probes, "hooked": self._agreement or reading}
         engines: tuple[EngineName, ...] = ("vllm", "hooked")
         return {engine: counts[engine] for engine in engines if counts[engine] or besides[engine]}
@@ -239,9 +245,13 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
             replays = check.replays({key: row["token_ids"] for key, row in texts.items()})
         # Where vLLM wrote all the text, one start of the hooked engine both checks and reads it.
         if hooked := [trial for trial in waiting if self.record.engines[trial.key.cell] == "hooked"]:
-            yield from self._stage("hooked", "trials", hooked, replays)
+            # A step with a user's function in it can't be captured, so on a card the other cells run apart from those.
+            apart = {trial.key for trial in hooked if self._gpu and _calls_a_function(trial)}
+            yield from self._stage("hooked", "functions", [trial for trial in hooked if trial.key in apart])
+            yield from self._stage("hooked", "trials", [trial for trial in hooked if trial.key not in apart], replays)
         self._apply_filters()
-        yield from self._stage("hooked", "readouts", self._unread(), () if hooked else replays)
+        yield from self._stage("hooked", "readouts", self._unread("readouts"), () if hooked else replays)
+        yield from self._stage("hooked", "activations", self._unread("activations"))
 
     def do_without_vllm(self) -> bool:
         if self.spec.engine != "auto":
@@ -271,15 +281,17 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
             if engine == ("hooked" if trial.readout else self.record.engines[trial.key.cell]):
                 pending.setdefault(trial.item, []).append(trial)
         # Batches span units, so small units cost only files: a few hundred at most.
-        size = min(max(-(-len(pending) // 400), min(len(pending) // 8, 8), 1), most_items_in_a_unit(pending))
+        most = most_items_in_a_unit(pending, self.checkpoint.width)
+        size = min(max(-(-len(pending) // 400), min(len(pending) // 8, 8), 1), most)
         if units := [*extra, *self._cut_into_units(f"{name}-{engine}", pending, size)]:
             if engine == "vllm":
                 yield Stage(VllmSetup(self.checkpoint.source, self._longest), None, units, self._commit)
             else:
                 masks = any(trial.readout for of_item in pending.values() for trial in of_item)
-                yield Stage(*self._resources.setup(masks), units, self._commit)
+                commit = partial(self._commit, to_main_table=name != "activations")
+                yield Stage(*self._resources.setup(masks), units, commit)
 
-    def _commit(self, unit: Unit, outputs: Sequence[Generation]) -> None:
+    def _commit(self, unit: Unit, outputs: Sequence[Generation], to_main_table: bool = True) -> None:
         """Store a unit's rows, but none of an item that the engine has refused. The check's units store none."""
         if self._agreement and self._agreement.take(unit, outputs):
             self.record.agreement = self._agreement.result if self._agreement.result.texts else None
@@ -287,7 +299,9 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         pairs = list(zip(unit.trials, outputs, strict=True))
         refused = {trial.item: (trial, output.unusable) for trial, output in reversed(pairs) if output.unusable}
         self.record.unusable |= {self._trial_store.fingerprint(trial): reason for trial, reason in refused.values()}
-        if done := [(trial, output) for trial, output in pairs if trial.item not in refused]:
+        done = [(trial, output) for trial, output in pairs if trial.item not in refused]
+        self._trial_store.commit_activations(unit.name, done)
+        if done and to_main_table:
             self._trial_store.commit(unit.name, done, self._plan)
             new = {trial.key for trial, _ in done} - self._stored
             self._stored |= new
@@ -302,3 +316,7 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
             return "no format takes any item"
         item, reason = next(iter(self.dropped.items()))
         return f"all {len(self.dropped)} items were dropped, as {quote(item)} was by {reason}"
+
+
+def _calls_a_function(trial: Trial) -> bool:
+    return trial.edit is not None and any(single.needs.function for single in trial.edit.evaluated())

@@ -17,16 +17,23 @@ from ...analysis.results import check_design
 from ...prompts.items import Item
 from ...prompts.templates import ItemFields, field_text
 from ...schemas.errors import InputError, quote
+from ...schemas.fields.field_types import IDENTITY
+from ...schemas.functions.function_spec import calls_in
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.runtime.tables import TABLES
 from ...schemas.runtime.trials import digest
 from ...schemas.spec.format_spec import FormatSpec
 from ...schemas.spec.grade_spec import GradeSpec
+from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
 from ...storage.store import Rows, Store, owners
+from ..model_run import settings_under
 from ..registration import differences
 from .commit.field_changes import altered_settings, differ, filled_in, readout_name, with_former_names
-from .commit.grades import Grades
+from .commit.grades import Grades, first_fault
 from .conclusions import conclude, last_analysed, remember
+from .labels import check_labels
+from .remeasure import functions_among, stored_metrics, with_metrics
+from .stored_functions import Calls, check_calls, note_functions, save_functions, with_its_function
 
 ByModel = Mapping[str, Sequence[dict[str, Any]]]
 Formats = Mapping[str, FormatSpec]
@@ -49,31 +56,51 @@ class Regraded:
 
 
 def regrade(
-    store: Store, job: str, grade: GradeSpec | None = None, items: Sequence[Item] = (), formats: Formats | None = None
+    store: Store,
+    job: str,
+    grade: GradeSpec | None = None,
+    items: Sequence[Item] = (),
+    formats: Formats | None = None,
+    measures: ExperimentSpec | None = None,
+    trust_code: bool = False,
 ) -> Regraded:
     """Grade a job's stored text again, under its own `grade` unless another is given.
 
-    `items` bring mended gold answers, and `formats` are those of the spec that they come from.
+    `items` bring mended gold answers, and `formats` are those of the spec that they come from. `measures` is a spec
+    whose metrics and contrasts the job takes. Without `trust_code`, a function that the job has stored is refused.
     """
     store.record(job)  # Refuses an unknown job before it is held.
     with store.hold(job):
         record = store.record(job)
         if record.kind != "generate":
             raise InputError(f"job {quote(job)} is of kind {quote(record.kind)}, which stores no text to grade.")
-        if not (grade or record.spec["grade"]):
+        if not grade and (written := record.spec["grade"]):
+            grade = GradeSpec(**with_its_function(store, record, "grade", written, trust_code))
+        metrics = measures.metrics if measures else stored_metrics(store, record, trust_code)
+        if not grade and all(isinstance(metric, str) for metric in metrics.values()):
             raise InputError(f"job {quote(job)} has no 'grade'. Add one to its spec, and name the spec with --spec.")
-        grade = grade or GradeSpec(**record.spec["grade"])
+        check_calls(calls := list(calls_in({"grade": grade, "metrics": metrics})))
         rows, stored = _read_items_and_trials(store, record)
         _check_nothing_is_lost(record, rows, stored)
         if items and {item.id for item in items}.isdisjoint(row["item"] for model in rows for row in rows[model]):
             raise InputError(f"no item of the spec has an id that job {quote(job)} has. Check its 'items.id'.")
-        _check_prompts(record, rows[record.models[0].model], grade, items, formats or {})
+        if grade:
+            _check_prompts(record, rows[record.models[0].model], grade, items, formats or {})
         mended = {name for model in record.models for name in _mend(model, rows, stored, items)}
-        grades = {model: _grades(grade, rows[model], stored[model]) for model in rows}
+        grades = {model: _grades(grade, rows[model], stored[model], items) for model in rows}
         if analysed := last_analysed(store, record):
-            check_design(design := _with_items(analysed[0], record, rows[analysed[1][0].model]))
+            design = _with_items(analysed[0], record, rows[analysed[1][0].model], grade)
+            check_design(design := with_metrics(design, store, job, metrics, measures))
+            check_labels(design.labels, analysed[1])
+        if (
+            grade
+            and grade.function
+            and (fault := first_fault(new for *_, after in _graded(store, job, grades) for new in after))
+        ):
+            raise InputError(f"grade: {fault} Nothing was changed.")
 
-        _record_the_change(record, grade, len(mended))
+        _record_the_change(record, grade, len(mended), calls, measures)
+        save_functions(store, job, calls)
         if analysed:
             for model in record.models:
                 model.provenance["items_hash"] = digest([(item.id, item.fields) for item in design.items])
@@ -85,16 +112,18 @@ def regrade(
         if _choice_of_items_may_differ(record, changed, len(mended)) and _STALE_FILTERS not in record.warnings:
             record.warnings.append(_STALE_FILTERS)
         if analysed:
-            conclude(store, record, design, analysed[1])
+            if record.state == "failed" and not any(model.set_aside for model in record.models):
+                record.state, record.error = "done", None  # All its trials ran, so a grader or a metric had failed.
+            conclude(store, record, design, analysed[1], functions_among(metrics))
         elif record.state == "done":
             record.result_warnings.append("The job has no estimates until its spec is submitted again.")
         store.save_record(record)
     return Regraded(record, trials, changed)
 
 
-def regrade_stored_text(store: Store, record: JobRecord) -> tuple[int, int]:
+def regrade_stored_text(store: Store, record: JobRecord, grade: GradeSpec | None = None) -> tuple[int, int]:
     """Grade a held job's text by its stored spec and items; return the number of trials, and of those that changed."""
-    grade = GradeSpec(**record.spec["grade"])
+    grade = grade or GradeSpec(**record.spec["grade"])
     rows, stored = _read_items_and_trials(store, record)
     return _rewrite(store, record.job, {model: _grades(grade, rows[model], stored[model]) for model in rows})
 
@@ -162,10 +191,12 @@ def _without_grade(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {path: value for path, value in settings.items() if not path.startswith("grade.")}
 
 
-def _grades(grade: GradeSpec, rows: Rows, stored: Rows) -> Grades:
+def _grades(grade: GradeSpec | None, rows: Rows, stored: Rows, given: Sequence[Item] = ()) -> Grades:
     """Return the grades of one model's items that have text. `rows` are its rows of the table `items`."""
     with_text = {row["item"] for row in stored}
     fields = {row["item"]: json.loads(row["fields"]) for row in rows if row["item"] in with_text}
+    if grade and grade.function:  # It gets the fields as a submission would give them, without their former names.
+        fields |= {item.id: item.fields for item in given if item.id in fields}
     names = {name for of_an_item in fields.values() for name in of_an_item}
     items: dict[bool, list[Item]] = {True: [], False: []}
     for row in (row for row in rows if row["item"] in fields):
@@ -174,14 +205,14 @@ def _grades(grade: GradeSpec, rows: Rows, stored: Rows) -> Grades:
     return Grades(grade, items[True], former=items[False] + lost)
 
 
-def _with_items(design: Design, record: JobRecord, rows: Rows) -> Design:
-    """Return the design, marked as graded, with the fields and clusters that its items have in `rows`."""
+def _with_items(design: Design, record: JobRecord, rows: Rows, grade: GradeSpec | None) -> Design:
+    """Return the design under this grade, with the fields and clusters that its items have in `rows`."""
     fields, cluster = {row["item"]: json.loads(row["fields"]) for row in rows}, record.spec["items"]["cluster"]
     items = list(design.items)
     for at, item in enumerate(items):
         if differ(item.fields, new := fields[item.id]):
             items[at] = item._replace(fields=new, cluster=field_text(new, cluster) if cluster else None)
-    return replace(design, graded=True, items=items)
+    return replace(design, graded=bool(grade), finds_answers=not (grade and grade.function), items=items)
 
 
 def _choice_of_items_may_differ(record: JobRecord, changed: int, mended: int) -> bool:
@@ -192,13 +223,24 @@ def _choice_of_items_may_differ(record: JobRecord, changed: int, mended: int) ->
     return bool((changed and by_answer) or (mended and by_field))
 
 
-def _record_the_change(record: JobRecord, grade: GradeSpec, mended: int) -> None:
+def _record_the_change(
+    record: JobRecord, grade: GradeSpec | None, mended: int, calls: Calls, measures: ExperimentSpec | None
+) -> None:
     """Put the grade in the record, so that a spec with it resumes the job, and mark a registered job as amended."""
-    changes = list(differences(record.spec["grade"], grade.model_dump(), ("grade",)).values())
+    new = {"grade": grade.model_dump() if grade else None}
+    new |= measures.model_dump(mode="json", include={"metrics", "contrasts"}) if measures else {}
+    sources = record.models[0].provenance.get("functions", {})
+    changes = [
+        f"the source of {place} changed"
+        for place, call in calls
+        if place in sources and sources[place]["source"] != call.function.code.identity
+    ]
+    changes += differences({key: record.spec[key] for key in new}, new).values()
+    note_functions(record, calls)
     changes += [f"the fields of {mended} items changed"] if mended else []
-    record.spec["grade"] = grade.model_dump()
+    record.spec |= new
     record.cells, record.contrasts, record.result_warnings = [], [], []
-    settings = {f"grade.{name}": value for name, value in grade.model_dump().items()}
+    settings = settings_under("grade", grade.model_dump(context=IDENTITY) if grade else {"by": None})
     for model in record.models:
         model.provenance["spec_hash"] = digest(record.spec)
         model.provenance["grader_version"] = GRADER_VERSION
@@ -210,15 +252,19 @@ def _record_the_change(record: JobRecord, grade: GradeSpec, mended: int) -> None
         standings |= {name: "amended" for name in standings if standings[name] == "registered"}
 
 
+def _graded(store: Store, job: str, grades: Mapping[str, Grades]) -> Iterator[tuple[Any, Rows, Rows]]:
+    """Yield each file of `generations`, with its rows as they are and with new grades."""
+    for file in store.files(f"generations/job={job}"):
+        before = store.read_file(file, lambda rows: rows.to_table(TABLES["generations"])).to_pylist()
+        yield file, before, list(map(grades[owners(file)[1]].graded, before))
+
+
 def _rewrite(store: Store, job: str, grades: Mapping[str, Grades]) -> tuple[int, int]:
     """Grade each file of `generations` anew; return the number of trials, and of those that changed."""
     trials = changed = 0
-    for file in store.files(f"generations/job={job}"):
-        model = owners(file)[1]
-        before = store.read_file(file, lambda rows: rows.to_table(TABLES["generations"])).to_pylist()
-        after = list(map(grades[model].graded, before))
+    for file, before, after in _graded(store, job, grades):
         trials += len(before)
         changed += sum(old["correct"] != new["correct"] for old, new in zip(before, after, strict=True))
         if after != before:
-            store.commit("generations", job, model, PurePosixPath(file.path).stem, after)
+            store.commit("generations", job, owners(file)[1], PurePosixPath(file.path).stem, after)
     return trials, changed

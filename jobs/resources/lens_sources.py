@@ -1,6 +1,7 @@
-"""Fetching and opening a lens by its source, which is a file or a path on the Hub."""
+"""Fetching and opening a lens by its source, which is a file or a path on the Hub. Vectors are fetched so too."""
 
 import os
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -18,15 +19,18 @@ from ...schemas.spec.model_spec import parse_hub_source
 
 def fetch(source: str) -> Path:
     """Return a local path to the lens, downloading it and the files that describe it if it is on the Hub."""
-    if "://" not in source:
-        return Path(source)
+    return download(source, sidecar_names) if "://" in source else Path(source)
+
+
+def download(source: str, beside: Callable[[PurePosixPath], Iterable[str]] = lambda _: ()) -> Path:
+    """Return a local path to a file on the Hub. `beside` names files in its folder to get too, if they exist."""
     repository, name, revision = parse_hub_source(source)
     (enable_progress_bars if os.isatty(2) else disable_progress_bars)()
     remedy = f"Check its path, whose case matters, and its revision, {HUB_ADVICE}; or name a file."
     with downloading(f"can't download {source!r}", remedy):
         path = Path(hf_hub_download(repository, name, revision=revision))
         commit, remote = path.parents[name.count("/")].name, PurePosixPath(name)
-        for sidecar in sidecar_names(remote):
+        for sidecar in beside(remote):
             with suppress(EntryNotFoundError):
                 hf_hub_download(repository, str(remote.with_name(sidecar)), revision=commit)
     return path

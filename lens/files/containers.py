@@ -13,7 +13,7 @@ from safetensors import safe_open
 from ...schemas.errors import InputError, first_line, quote
 
 _DAMAGED = "can't be read as a lens: it is cut off, or is no torch, safetensors or npz file. Download it again."
-_OLD_TORCH = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
+OLD_TORCH = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
 _NO_LENS = {
     b"version https://git-lfs": "a Git LFS pointer, so its download was skipped or cut off. Run `git lfs pull`.",
     b"\x93NUMPY": "one NumPy array or pickle, with no layer numbers. Save it with np.savez, as J_0, J_1 and so on.",
@@ -45,7 +45,7 @@ def open_container(path: Path) -> Container:
     if start[8:9] == b"{" and not start.startswith(b"PK\x03\x04"):
         return open_safetensors(path)
     try:
-        if start.startswith(_OLD_TORCH):
+        if start.startswith(OLD_TORCH):
             return _open_torch(path, mapped=False)
         if start.startswith(b"\x80"):
             raise pickle.UnpicklingError

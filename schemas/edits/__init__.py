@@ -9,6 +9,7 @@ from .component import ComponentSpec
 from .interface import EditSpec
 from .matched_random import MatchedRandomSpec
 from .patch import PatchSpec
+from .python_edit import PythonEditSpec
 from .random_words import RandomWordsSpec
 from .redirect import RedirectSpec
 from .scale import ScaleSpec
@@ -26,4 +27,5 @@ EDIT_SPECS: dict[str, type[EditSpec]] = {
     "steer": SteerSpec,
     "patch": PatchSpec,
     "scale": ScaleSpec,
+    "python": PythonEditSpec,
 }

@@ -1,4 +1,4 @@
-"""`edit: ablate` removes the directions of given words, or a probe's.
+"""`edit: ablate` removes the directions of given words, or given vectors.
 
 h ← h - P(V - P(A)V) h,   A the protected words' directions, so that Aᵀh does not move
 """
@@ -64,7 +64,7 @@ class AblateSpec(DirectedSpec):
         tokens, protected = (resolver.words(words, self.spellings) for words in (self.words, self.protect))
         if tokens and set(tokens) <= set(protected):
             raise Unusable("the words to remove are the protected ones")
-        return Ablate(*self.place(resolver), tokens, self.vectors, self.guard, protected)
+        return Ablate(*self.place(resolver), tokens, self.resolve_vectors(resolver), self.guard, protected)
 
     def sentence(self) -> str:
         spared = f", sparing the clean model's {self.guard} likeliest next tokens" if self.guard else ""

@@ -29,7 +29,7 @@ class ScaleSpec(DirectedSpec):
     """0 is an ablation, and 1 changes nothing. It applies again at each layer of the band."""
 
     def resolve(self, resolver: Resolver) -> Scale:
-        return Scale(*self.place(resolver), resolver.words(self.words), self.factor, self.vectors)
+        return Scale(*self.place(resolver), resolver.words(self.words), self.factor, self.resolve_vectors(resolver))
 
     def sentence(self) -> str:
         return f"multiplied the coordinates of {self.named_directions} by {self.factor:g}"

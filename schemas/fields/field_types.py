@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializationInfo,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from ..errors import InputError, quote, suggest
@@ -31,6 +40,15 @@ def absolute(path: Path | str, info: ValidationInfo) -> Path:
     """Return a path as an absolute one, with `~` and links resolved. A relative one starts at the spec's folder."""
     folder = (info.context or {}).get("folder") or Path.cwd()
     return (folder / Path(path).expanduser()).resolve()
+
+
+IDENTITY = {"identity": True}
+"""The context of a dump that says what results depend on: a function's hash, and not where a file lies."""
+
+
+def wants_identity(info: SerializationInfo) -> bool:
+    """Say whether a dump has the context `IDENTITY`."""
+    return info.context == IDENTITY
 
 
 def check_job_name(name: str) -> str:

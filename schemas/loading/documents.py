@@ -15,6 +15,7 @@ MOST_VALUES = 100_000
 """The most values in a spec, with every alias written out."""
 MOST_LEVELS = 32
 _TOO_DEEP = f"it is nested more than {MOST_LEVELS} levels deep, the limit, or an alias contains itself."
+EXPONENT = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+")
 
 Document = tuple[Any, yaml.Node | None]
 """A job as data, and as the node that knows its lines."""
@@ -35,6 +36,18 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
                 key.tag = "tag:yaml.org,2002:str"
         return node
+
+
+def _allow_exponents(node: yaml.Node, arguments: bool) -> None:
+    """Make `1e-6` a number among a function's arguments. Elsewhere the field's type tells it from a name or a hash."""
+    if isinstance(node, yaml.MappingNode):
+        for key, inner in node.value:
+            _allow_exponents(inner, arguments or "with" in str(key.value).split("."))
+    elif isinstance(node, yaml.SequenceNode):
+        for inner in node.value:
+            _allow_exponents(inner, arguments)
+    elif arguments and not node.style and EXPONENT.fullmatch(node.value):  # type: ignore[attr-defined]
+        node.tag = "tag:yaml.org,2002:float"
 
 
 for _kind, _pattern in {
@@ -77,9 +90,9 @@ def parse_json(text: str) -> Any:
         raise InputError("nested too deeply.") from None
 
 
-def parse_value(text: str) -> Any:
-    """Parse one value, as it would be read after a key in a spec file."""
-    documents = _parse_yaml(text)
+def parse_value(text: str, field: str = "") -> Any:
+    """Parse one value, as it would be read in a spec file. `field` is its dotted path there."""
+    documents = _parse_yaml(text, arguments="with" in field.split("."))
     return documents[0][0] if documents else None
 
 
@@ -98,10 +111,12 @@ def read_documents(path: Path) -> list[Document]:
         return [(job, None) for job in (parsed if isinstance(parsed, list) else [parsed])]
 
 
-def _parse_yaml(text: str) -> list[Document]:
+def _parse_yaml(text: str, arguments: bool = False) -> list[Document]:
     try:
         nodes = list(yaml.compose_all(text, _Loader))
         check_size(nodes)  # Before merge keys are expanded.
+        for node in nodes:
+            _allow_exponents(node, arguments)
         documents = [(_Loader("").construct_document(node), node) for node in nodes]
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""

@@ -1,7 +1,7 @@
 """From a spec file to validated specs, with errors that name the line and the field."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import InputError, about, quote, suggest
+from ..functions.function_spec import FunctionReader
 from ..spec.kinds import KINDS, Spec
 from ..spec.kinds.job_spec import JobSpec
 from .documents import Document, check_size, read_documents
@@ -27,25 +28,38 @@ class WrittenSpecs:
     folder: Path
     """Where the relative paths in `jobs` start."""
     specs: list[Spec]
+    functions: FunctionReader = field(default_factory=FunctionReader)
+    """It has the source of the users' functions that they name."""
 
 
-def read_specs(source: SpecSource, changes: Sequence[Override] = ()) -> list[Spec]:
+def read_specs(source: SpecSource, changes: Sequence[Override] = (), trust_code: bool = False) -> list[Spec]:
     """Return the validated jobs of a spec file, or of mappings given in Python, in order."""
-    return read_written(source, changes).specs
+    return read_written(source, changes, functions=FunctionReader(trust_code)).specs
 
 
-def read_written(source: SpecSource, changes: Sequence[Override] = (), folder: Path | None = None) -> WrittenSpecs:
-    """Return a spec's jobs both as plain data and validated. The paths of mappings start at `folder`, if given."""
+def read_written(
+    source: SpecSource,
+    changes: Sequence[Override] = (),
+    folder: Path | None = None,
+    functions: FunctionReader | None = None,
+) -> WrittenSpecs:
+    """Return a spec's jobs both as plain data and validated. The paths of mappings start at `folder`, if given.
+
+    A function that they name is refused, unless `functions` trusts it.
+    """
+    functions = functions or FunctionReader()
     if not isinstance(source, str | Path):
         jobs = [source] if isinstance(source, Mapping) else source
-        return _validate([(job, None) for job in jobs], folder or Path.cwd(), changes)
+        return _validate([(job, None) for job in jobs], folder or Path.cwd(), changes, functions)
     path = Path(source)
     documents = read_documents(path)
     with about(path):
-        return _validate(documents, path.absolute().parent, changes)
+        return _validate(documents, path.absolute().parent, changes, functions)
 
 
-def _validate(documents: Sequence[Document], folder: Path, changes: Sequence[Override]) -> WrittenSpecs:
+def _validate(
+    documents: Sequence[Document], folder: Path, changes: Sequence[Override], functions: FunctionReader
+) -> WrittenSpecs:
     if not documents:
         raise InputError("the spec holds no job.")
     jobs = written_out([job for job, _ in documents], folder)
@@ -56,15 +70,16 @@ def _validate(documents: Sequence[Document], folder: Path, changes: Sequence[Ove
             jobs[n] = job
             applied[n].append(change)
     specs: list[Spec] = []
+    context = {"folder": folder, "functions": functions}
     for job, (_, node), its_changes in zip(jobs, documents, applied, strict=True):
         try:
             checked = isinstance(job, JobSpec)
-            specs.append(job if checked else _kind_of(job).model_validate(dict(job), context={"folder": folder}))
+            specs.append(job if checked else _kind_of(job).model_validate(dict(job), context=context))
         except ValidationError as errors:
             raise InputError(_explain(errors.errors()[0], node, its_changes)) from None
         if any(earlier.name == specs[-1].name for earlier in specs[:-1]):
             raise InputError(f"two jobs are named {quote(specs[-1].name)}. Rename one.")
-    return WrittenSpecs(jobs, folder, specs)
+    return WrittenSpecs(jobs, folder, specs, functions)
 
 
 def _kind_of(document: Any) -> type[Spec]:

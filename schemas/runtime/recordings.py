@@ -18,9 +18,9 @@ class Readout:
     tracked: tuple[tuple[int, ...], ...] = ()
     """For each concept, the tokens whose best rank counts."""
     vectors: tuple[str, ...] = ()
-    """The probes to project on."""
+    """The names of the vectors to project on."""
     states: bool = False
-    """Whether to return the hidden states themselves, for a probe to learn from."""
+    """Whether to return the hidden states themselves."""
 
 
 class Scores(NamedTuple):
@@ -30,6 +30,10 @@ class Scores(NamedTuple):
     log_odds: list[float]
     ranks: list[int]
     top_id: int
+    likeliest: tuple[tuple[int, float], ...] = ()
+    """The likeliest tokens with their log-probabilities, if the trial asks."""
+    kl: float | None = None
+    """Σ p_clean · (log p_clean - log p_edited) in nats, if it asks."""
 
 
 class Reading(NamedTuple):

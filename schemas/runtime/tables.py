@@ -68,6 +68,7 @@ TABLES = {
         **_PLACE, concept=_TEXT, rank=_INT, projection=_FLOAT, content=_BOOL, progress=_FLOAT, written=_BOOL
     ),
     "edits": _schema(**_PLACE, share=_FLOAT, selected_ids=_IDS, selected_tokens=_TEXTS),
+    "activations": _schema(**_PLACE, token=_TEXT, state=pa.list_(pa.float32()), fingerprint=_TEXT),
     "states": _schema(item=_TEXT, layer=_INT, state=pa.list_(pa.float32()), fingerprint=_TEXT),
     "assessments": _schema(lens=_TEXT, measure=_TEXT, task=_TEXT, layer=_INT, value=_FLOAT, n=_INT),
     "items": _schema(item=_TEXT, fields=pa.json_(), dropped=_TEXT, error=_TEXT, in_spec=_BOOL),

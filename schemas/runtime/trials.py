@@ -73,6 +73,10 @@ class Trial:
     """Tokens to score as the prompt's next."""
     readout: Readout | None = None
     record_edits: bool = False
+    likeliest: int = 0
+    """With `candidates`: how many of the likeliest next tokens to return too."""
+    kl: bool = False
+    """With `candidates`: whether to measure how far the edit has moved the next token's distribution."""
 
     @property
     def item(self) -> str:
@@ -151,7 +155,7 @@ class GenerateSetup:
     masked: tuple[int, ...] = ()
     """The tokens that a readout of words leaves out."""
     vectors: Mapping[str, Mapping[int, Any]] = field(default_factory=dict)
-    """The directions of probes, as arrays by probe and layer."""
+    """The vectors of probes and files, as arrays by name and layer."""
 
 
 @dataclass(frozen=True)
@@ -204,13 +208,15 @@ class ReplicaReport:
 def digest(*values: Any) -> str:
     """Return a hash of plain data and dataclasses, which stored rows rely on from one release to the next.
 
-    A field at its default is left out, so that adding a field with a default changes no hash.
+    A field at its default is left out, so that adding a field with a default changes no hash. So is one that `==`
+    ignores.
     """
 
     def plain(value: Any) -> dict[str, Any]:
         if not is_dataclass(value):
             raise TypeError(f"can't hash {type(value)}")
-        chosen = {f.name: getattr(value, f.name) for f in fields(value) if getattr(value, f.name) != f.default}
+        compared = (f for f in fields(value) if f.compare)
+        chosen = {f.name: getattr(value, f.name) for f in compared if getattr(value, f.name) != f.default}
         return {"edit": getattr(value, "edit", None), **chosen}
 
     return hashlib.sha256(json.dumps(values, default=plain, sort_keys=True).encode()).hexdigest()[:32]

@@ -23,6 +23,8 @@ else:
 
 
 def _name_an_edit(given: Any) -> Any:
+    if callable(given):
+        return {"edit": "python", "function": given}
     if not isinstance(given, dict | EditSpec):
         raise InputError(f"{quote(given)} is not an edit. Write {{}} for clean, or {{edit: ablate_top, ...}}.")
     if isinstance(given, dict) and "edit" not in given:

@@ -7,24 +7,27 @@ Give it an empty default (None, false or `{}`), since a registration takes a new
 import re
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
+from pydantic import SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 from pydantic_core import to_jsonable_python
 
 from ..errors import InputError
-from ..fields.field_types import Section, Text
+from ..fields.field_types import Text
+from ..functions.function_spec import CallSpec, FunctionField
 
 
-class GradeSpec(Section):
+class GradeSpec(CallSpec):
     """How a reply is judged right or wrong."""
 
-    model_config = ConfigDict(serialize_by_alias=True)
+    called_with = ("text", "gold", "item")
 
     gold: Text
     """A template of the right answer."""
-    by: Literal["number", "math", "text", "choice", "regex"]
+    by: Literal["number", "math", "text", "choice", "regex", "python"]
     """The grader. Each takes the last answer that a reply declares, or that matches; see [Grading](grading.md)."""
     pattern: Text | None = None
     """A Python regular expression, which `regex` needs and no other grader takes. It is not a template."""
+    function: FunctionField | None = None  # type: ignore[assignment]
+    """For `python`: `function(text, gold, item, **with)`, which returns true or false. It needs `--trust-code`."""
 
     @field_validator("pattern")
     @classmethod
@@ -41,6 +44,14 @@ class GradeSpec(Section):
             raise InputError("`by: regex` needs a `pattern`.")
         if self.by != "regex" and self.pattern is not None:
             raise InputError(f"`pattern` is only for `by: regex`, and not for `by: {self.by}`.")
+        return self
+
+    @model_validator(mode="after")
+    def _function_goes_with_python(self) -> Self:
+        if self.by == "python" and not self.function:
+            raise InputError("`by: python` needs a `function`.")
+        if self.by != "python" and (self.function or self.arguments):
+            raise InputError(f"`function` and `with` are only for `by: python`, and not for `by: {self.by}`.")
         return self
 
     @model_serializer(mode="wrap")

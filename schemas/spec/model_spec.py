@@ -1,12 +1,12 @@
 """A job's models and their lenses, as written."""
 
-import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ..errors import InputError, quote
 from ..fields.field_types import Section, Text, absolute, check_job_name, check_partition, shorthand
+from ..fields.vector_sources import HUB_FILE
 from ..runtime.records import POOLED
 
 METHODS = ("j", "r", "jpp")
@@ -14,7 +14,7 @@ METHODS = ("j", "r", "jpp")
 
 def parse_hub_source(source: str) -> tuple[str, str, str | None]:
     """Return the repository, the file and the revision of an `hf://` source, or refuse it."""
-    parts = re.fullmatch(r"hf://([\w.-]+/[\w.-]+)/([^@]*[^@/])(?:@(.+))?", source)
+    parts = HUB_FILE.fullmatch(source)
     if not parts:
         raise InputError(
             f"{source[:200]!r} is no source of a lens. Write a file's path, hf://owner/repo/path[@revision], "

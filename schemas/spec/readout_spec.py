@@ -5,26 +5,27 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import InputError
-from ..fields.field_types import AlsoWritten, Name, Positive, Section, Templates, Vectors
+from ..fields.field_types import AlsoWritten, Name, Positive, Section, Templates
 from ..fields.layers import Layers
 from ..fields.positions import Positions
+from ..fields.vector_sources import VectorSource
 
 
 class Concept(Section):
-    """Something that a readout tracks: some words by their rank, or a probe by its projection.
+    """Something that a readout tracks: some words by their rank, or a vector by the projection on it.
 
     A bare list stands for `words`.
     """
 
     words: Templates = []
     """Templates of the words. The best rank among all their spellings counts."""
-    vectors: Vectors | None = None
-    """A probe in place of words, as `job:NAME`."""
+    vectors: VectorSource | None = None
+    """Vectors in place of words: a file, or a probe as `job:NAME`."""
 
     @model_validator(mode="after")
     def _have_one_source(self) -> Self:
         if bool(self.words) == bool(self.vectors):
-            raise InputError("give either a list of words, or {vectors: job:NAME}.")
+            raise InputError("give either a list of words, or {vectors: ...} with a file or job:NAME.")
         return self
 
 
@@ -60,5 +61,5 @@ class ReadoutSpec(Section):
 
     @property
     def uses_lens(self) -> bool:
-        """Whether it needs a lens, as it does unless it only tracks probes."""
+        """Whether it needs a lens, as it does unless it only tracks vectors."""
         return bool(self.top) or any(concept.words for concept in self.track.values())

@@ -1,9 +1,17 @@
-"""The commands about results and their analysis: `jsvc report`, `regrade` and `register`. None starts Ray."""
+"""The commands about results: `jsvc report`, `regrade`, `register` and `probe export`. None starts Ray."""
 
 import click
 
 from .. import terminal
-from .common_options import job_argument, job_names, json_option, shared_options, spec_argument, store_option
+from .common_options import (
+    job_argument,
+    job_names,
+    json_option,
+    shared_options,
+    spec_argument,
+    store_option,
+    trust_option,
+)
 
 
 @click.command("report")
@@ -22,14 +30,15 @@ def report_command(
 @click.command("regrade")
 @job_argument
 @click.option("--spec", metavar="FILE", help="Take the job's grade and gold answers from this spec.")
+@trust_option
 @store_option
 @json_option
-def regrade_command(job: str, spec: str | None, store: str | None, as_json: bool) -> None:
+def regrade_command(job: str, spec: str | None, trust_code: bool, store: str | None, as_json: bool) -> None:
     """Grade a job's stored text again, without a model."""
     from .. import api
     from . import summary
 
-    result = api.regrade(job, store, spec)
+    result = api.regrade(job, store, spec, trust_code=trust_code)
     terminal.say(f"{job}: graded {result.trials:,} trials again, and {result.changed:,} changed.")
     summary.show_record(result.record, as_json)
 
@@ -37,14 +46,15 @@ def regrade_command(job: str, spec: str | None, store: str | None, as_json: bool
 @click.command("register")
 @spec_argument
 @click.option("--amend", is_flag=True, help="Record a changed design beside the one first registered.")
+@trust_option
 @store_option
 @json_option
-def register_command(spec: str, amend: bool, store: str | None, as_json: bool) -> None:
+def register_command(spec: str, amend: bool, trust_code: bool, store: str | None, as_json: bool) -> None:
     """Freeze a spec's design and decision rules before the run."""
     from ...analysis.result_text import describe_registration, describe_tests
     from .. import api
 
-    jobs = api.register(spec, store, amend=amend)
+    jobs = api.register(spec, store, amend=amend, trust_code=trust_code)
     if as_json:
         terminal.show_json([job | {"registration": job["registration"].model_dump(mode="json")} for job in jobs])
         return
@@ -59,4 +69,23 @@ def register_command(spec: str, amend: bool, store: str | None, as_json: bool) -
             terminal.show(f"Warning: {warning}", "yellow")
 
 
-COMMANDS = [report_command, regrade_command, register_command]
+@click.group()
+def probe() -> None:
+    """Take a probe's directions to another tool."""
+
+
+@probe.command()
+@job_argument
+@click.argument("output", type=click.Path())
+@click.option("--model", metavar="LABEL", help="Whose directions, in a job that has several models.")
+@click.option("--force", is_flag=True, help="Replace OUTPUT if it exists.")
+@store_option
+@json_option
+def export(job: str, output: str, model: str | None, force: bool, store: str | None, as_json: bool) -> None:
+    """Write a probe's unit directions, one for each layer, as .safetensors, .npz, .pt or .gguf."""
+    from ..operations import states
+
+    terminal.show_path(states.export_probe(job, output, store, model=model, force=force), as_json)
+
+
+COMMANDS = [report_command, regrade_command, register_command, probe]

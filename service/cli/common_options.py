@@ -19,7 +19,7 @@ def _parse_changes(_context: click.Context, _option: click.Parameter, given: tup
             raise InputError(f"--set: {quote(change)} has no value. Write FIELD=VALUE, such as model.dtype=float32.")
         changes.pop(field, None)  # They apply in the order given.
         with about(f"--set {field}"):
-            changes[field] = parse_value(value)
+            changes[field] = parse_value(value, field)
     return changes
 
 
@@ -50,6 +50,9 @@ set_option = click.option(
     multiple=True,
     callback=_parse_changes,
     help="Change a field, such as model.dtype=float32. The value is YAML. Repeatable.",
+)
+trust_option = click.option(
+    "--trust-code", is_flag=True, help="Import the Python functions that it names, which could do anything."
 )
 limit_option = click.option("--limit", metavar="N", type=int, help="Take only the first N items of each job.")
 

@@ -10,13 +10,14 @@ import click
 
 from ...schemas.errors import InputError
 from .. import terminal
-from .common_options import job_argument, limit_option, set_option, shared_options, spec_argument
+from .common_options import job_argument, limit_option, set_option, shared_options, spec_argument, trust_option
 
 
 @click.command()
 @spec_argument
 @set_option
 @limit_option
+@trust_option
 @click.option("--dry-run", is_flag=True, help="Show the placement, the memory and the trials, and run nothing.")
 @click.option("--pilot", metavar="N", type=click.IntRange(1), help="Estimate the time from N items, and store nothing.")
 @click.option("--no-wait", is_flag=True, help="With an address: return once the job has started.")

@@ -10,7 +10,7 @@ from click.shell_completion import shell_complete
 
 from ...schemas.errors import InputError, quote, suggest
 from .. import terminal
-from .common_options import json_option, limit_option, set_option, spec_argument, store_option
+from .common_options import json_option, limit_option, set_option, spec_argument, store_option, trust_option
 
 
 def _examples() -> dict[str, list[Path]]:
@@ -18,7 +18,7 @@ def _examples() -> dict[str, list[Path]]:
     examples = {}
     for entry in sorted(Path(str(files("jsvc.examples"))).glob("[!_.]*")):
         paths = sorted(entry.iterdir()) if entry.is_dir() else [entry]
-        examples[entry.stem] = [path for path in paths if path.suffix in (".yaml", ".csv")]
+        examples[entry.stem] = [path for path in paths if path.suffix in (".yaml", ".csv", ".py", ".ipynb")]
     return {name: paths for name, paths in examples.items() if paths}
 
 
@@ -60,6 +60,7 @@ def init(example: str, listing: bool, as_json: bool) -> None:
 @spec_argument
 @set_option
 @limit_option
+@trust_option
 @store_option
 @json_option
 def validate(spec: str, store: str | None, as_json: bool, **options: Any) -> None:

@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ...analysis.result_text import EstimateTables, cell_table, describe_registration, describe_tests, tests_in
+from ...analysis.result_text import (
+    EstimateTables,
+    cell_table,
+    describe_activations,
+    describe_registration,
+    describe_tests,
+    tests_in,
+)
 from ...schemas.fields.layers import describe_layers
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ..terminal import show, show_json, show_table
@@ -124,6 +131,8 @@ def show_plan(plan: Mapping[str, Any]) -> None:
         show(f"{describe_tests(plan['tests'])} This job plans {plan['job_tests']:,}.")
     for name, layers in plan["layers"].items():
         show(f"{name}: layers {describe_layers(layers)}")
+    if size := plan.get("activations"):
+        show(describe_activations(plan["model"], size))
     for name, prompt in plan["prompts"].items():
         show(f"\n{name}, item {prompt['item']}, {prompt['tokens']} tokens:", "bold")
         show(prompt["text"])
@@ -155,4 +164,6 @@ def show_dry_run(jobs: Sequence[Mapping[str, Any]]) -> None:
             rows.append([*(stage[name] for name in names), *(f"{stage[key] / 1e9:.2f} GB" for key in sizes.values())])
         if rows:
             show_table([*names, *sizes], rows)
+        for model, size in job.get("activations", {}).items():
+            show(describe_activations(model, size))
         _show_warnings(job["warnings"])

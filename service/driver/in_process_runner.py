@@ -14,6 +14,7 @@ from ...schemas.runtime.trials import Setup, Unit
 from ...workers.devices.links import check_links
 from ...workers.devices.machine import this_machine
 from ...workers.engine import Engine
+from ...workers.hooked.hooked_engine import HookedEngine
 from ...workers.rank import Rank
 from ...workers.replica_config import LoadSettings, ReplicaConfig
 from .runner import RunnerEvent, RunnerEvents, fall_back_from_vllm, loading_event, report_event
@@ -34,8 +35,8 @@ class _LocalRank(Rank):
 class InProcessRunner:
     """A `Runner` on all the cards that this process sees, as a pipeline if there are several, or else on the CPU.
 
-    A spec's `replicas`, `devices` and `parallel` have no say. An error or an interrupt in a stage may leave the engine
-    half way through a step, so the model is then dropped, and the next stage loads it again.
+    A spec's `replicas`, `devices` and `parallel` have no say. An error or an interrupt may leave an engine half way
+    through a step. The hooked engine then starts afresh on the same weights, and any other loads them again.
     """
 
     def __init__(self) -> None:
@@ -79,10 +80,19 @@ class InProcessRunner:
             yield fall_back_from_vllm(model_run, stage, failure)
             return
         yield RunnerEvent(hardware=hardware)
+        yield from self.work_through(stage.units)
+
+    def work_through(self, units: Iterable[Unit]) -> RunnerEvents:
+        """Run units on the engine that `load` has made ready."""
         try:
-            yield from self._feed(stage.units)
+            yield from self._feed(units)
         except BaseException:
-            self.close()
+            rank, self._rank = self._rank, None  # It is not kept if another interrupt comes.
+            if rank and isinstance(rank.engine, HookedEngine):
+                rank.engine.abandon()
+                self._rank = rank
+            elif rank:
+                rank.close()
             raise
 
     def close(self) -> None:

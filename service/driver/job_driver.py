@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext, suppress
 from typing import Any
 
+from ...analysis.result_text import describe_activations
 from ...jobs.job import Job
 from ...jobs.model_run import ModelRun, Stage
 from ...schemas.errors import RunError, quote
@@ -92,6 +93,9 @@ def _run_job(job: Job[Any, Any], runner: Runner, on_start: Listener | None) -> J
             job_log.note(f"submitted on {platform.node()}, with {record.trials} trials")
             if record.trials_done:
                 job_log.say(f"{record.trials_done} of {record.trials} trials are already stored")
+            for model_run in job.model_runs:
+                if model_run.activations and model_run.pending():
+                    job_log.say(describe_activations(model_run.label, model_run.activations))
             if on_start:
                 on_start(record)
             _drive(job, record, job_log, runner)

@@ -34,7 +34,9 @@ def preflight(job: Job[Any, Any], nodes: Sequence[Node]) -> dict[str, Any]:
     with about(f"job {job.spec.name!r}"):
         record = job.reconcile_with_store()
         stages = [_stage(run, engine, n, nodes) for run in job.model_runs for engine, n in run.pending().items()]
-    counts = {"trials": record.trials, "trials_done": record.trials_done}
+    counts: dict[str, Any] = {"trials": record.trials, "trials_done": record.trials_done}
+    if sizes := {run.label: run.activations for run in job.model_runs if run.activations}:
+        counts["activations"] = sizes
     return {"job": record.job, "kind": record.kind, **counts, "stages": stages, "warnings": record.warnings}
 
 

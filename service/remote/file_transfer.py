@@ -1,4 +1,4 @@
-"""The files that travel to a head with a spec: its items and its lenses.
+"""The files that travel to a head with a spec: its items, labels, lenses and vectors. Functions go as source.
 
 They go as the Jobs API's packages. Ray takes none over 100 MiB, and a lens may be gigabytes, so a file goes in pieces.
 A piece is named by its hash, and one that the head still has is not sent again.
@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from ...lens.files.sidecars import sidecar_names
 from ...schemas.errors import InputError, RunError
+from ...schemas.fields.vector_sources import VectorFile
 from ...schemas.loading.spec_files import WrittenSpecs
 from ...schemas.spec.items_spec import ItemsSpec
 from ...schemas.spec.model_spec import LensSpec
@@ -37,6 +38,8 @@ def with_files(spec: Any, move: Callable[[Path], Path]) -> Any:
         return spec.model_copy(update={"path": move(spec.path)})
     if isinstance(spec, LensSpec) and os.path.isabs(spec.source):  # noqa: PTH117
         return spec.model_copy(update={"source": str(move(Path(spec.source)))})
+    if isinstance(spec, VectorFile) and "://" not in spec.path:
+        return spec.model_copy(update={"path": str(move(Path(spec.path)))})
     if isinstance(spec, BaseModel):
         moved = {name: with_files(value, move) for name, value in spec}
         return spec.model_copy(update={name: moved[name] for name, value in spec if moved[name] != value})
@@ -86,7 +89,9 @@ def send_spec_files(head: JobsApiClient, written: WrittenSpecs) -> tuple[dict[st
 
     with_files(written.specs, add)
     sent = (pieces for file in files if file for pieces in (file["pieces"], *file["sidecars"].values()))
-    return {"jobs": written.jobs, "folder": written.folder, "files": files}, [*chain.from_iterable(sent)]
+    arguments = {"jobs": written.jobs, "folder": written.folder, "files": files}
+    functions = {"functions": packed} if (packed := written.functions.packed) else {}
+    return arguments | functions, [*chain.from_iterable(sent)]
 
 
 def read_piece(piece: str) -> bytes:

@@ -1,7 +1,7 @@
 """What is settled before a trial enters the batch: whether it can run, and what it takes from whole clean prompts."""
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -10,11 +10,18 @@ from ...lens.axes import Float
 from ...lens.lens import Lens
 from ...lens.projection import parallel
 from ...schemas.edits.interface.edit import Edit
+from ...schemas.errors import Unusable
+from ...schemas.runtime.trials import Trial
 from ..model.model_adapter import ModelAdapter
 from .cache.slot_cache import CacheEntries, LayerRange, SlotCache
 from .forward.forward_pass import ForwardPass, Row
 from .forward.segments import Kernel, Prefill
 from .streams import PromptStates
+from .user_functions.function_call import Fault
+from .user_functions.function_check import FunctionChecker
+
+# The prompt on which a function is checked is read in pieces of this many tokens.
+_CHECK_TOKENS = 256
 
 
 class EditPreparer:
@@ -23,6 +30,12 @@ class EditPreparer:
     def __init__(self, adapter: ModelAdapter, lens: Lens, entries: CacheEntries, kernel: Kernel = Prefill) -> None:
         self._adapter, self._lens, self._entries, self._kernel = adapter, lens, entries, kernel
         self._is_parallel = lru_cache(4096)(self._measure)  # A sweep asks about each pair and layer many times.
+        self._functions = FunctionChecker(lens, partial(self._clean_states, most=_CHECK_TOKENS))
+
+    def fault_in(self, trial: Trial) -> Fault | None:
+        """Return why a trial's item must be dropped or set aside, if that shows before the trial starts."""
+        reason = self.why_unusable(trial.edit)
+        return Unusable(reason) if reason else self._functions.fault_in(trial)
 
     def why_unusable(self, edit: Edit | None) -> str | None:
         """Return the reason why an edit can't be made, or None if it can."""

@@ -10,7 +10,7 @@ from typing import Literal
 import torch
 
 from ...lens.lens import Lens
-from ...schemas.errors import RunError, first_line, quote
+from ...schemas.errors import RunError, Unusable, first_line, quote
 from ...schemas.runtime.trials import EngineProgress, Generation, Trial, Unit
 from ..devices import ranks
 from ..devices.memory import BatchLimits, BatchTooLarge, can_halve, return_freed_memory
@@ -49,6 +49,11 @@ class HookedEngine:
         self._outputs = Outputs()
         self.change_lens(lens)
 
+    @property
+    def lens(self) -> Lens:
+        """The lens and the vectors that edits and readouts use now."""
+        return self._lens
+
     def change_lens(self, lens: Lens) -> None:
         """Start afresh with this lens, on the same model. The engine must be idle."""
         if self._unfinished:
@@ -58,10 +63,14 @@ class HookedEngine:
         self._prefixes = PrefixCache(self._adapter, lens, self._entries, self._kernel)
         self._empty_caches()
 
+    def abandon(self) -> None:
+        """Forget all units, even half way through a step, and be idle."""
+        self._unfinished, self._outputs = {}, Outputs()
+        self.change_lens(self._lens)
+
     def close(self) -> None:
         """Free the caches, and give the model its own `forward` back. The engine is of no use afterwards."""
-        self._unfinished.clear()
-        self.change_lens(self._lens)
+        self.abandon()
         stop_using_slots(self._adapter)
 
     def _empty_caches(self) -> None:
@@ -104,8 +113,8 @@ class HookedEngine:
         self._prefixes.note(unit.trials)
         usable = []
         for trial in unit.trials:
-            if reason := self._preparer.why_unusable(trial.edit):
-                self._outputs.finish(unit.name, Generation(trial.key, "hooked", (), "", "stop", 0.0, unusable=reason))
+            if fault := self._preparer.fault_in(trial):
+                self._outputs.give_up(unit.name, trial.key, str(fault), isinstance(fault, Unusable))
                 self._outputs.work += trial.work
             else:
                 usable.append((unit.name, trial))
@@ -266,7 +275,7 @@ class HookedEngine:
         self._leave(active)
 
     def _fail(self, active: ActiveTrial, error: str) -> None:
-        self._outputs.fail(active.unit, active.trial.key, error)
+        self._outputs.give_up(active.unit, active.trial.key, error, active.unusable)
         self._leave(active)
 
     def _leave(self, active: ActiveTrial) -> None:
@@ -292,10 +301,12 @@ class HookedEngine:
 
 def _blame(stream: Stream, rows: Sequence[Row], outcomes: Outcomes) -> None:
     """Give an error to each trial that needs a run which was not finite."""
-    broken = {edit for edit, row in zip(stream.runs, rows, strict=True) if not outcomes[row].finite}
+    broken = {edit: row for edit, row in zip(stream.runs, rows, strict=True) if not outcomes[row].finite}
     for active in stream.trials:
-        if not active.error and not broken.isdisjoint(active.needs):
-            active.error = (
+        if not active.error and (needed := [broken[edit] for edit in active.needs if edit in broken]):
+            fault = next(filter(None, map(outcomes.faults.get, needed)), None)
+            active.unusable = isinstance(fault, Unusable)
+            active.error = str(fault or "") or (
                 f"a hidden state or logit is not finite by position {stream.position + len(rows[0].ids) - 1}. "
                 "Check the model's weights and the lens."
             )

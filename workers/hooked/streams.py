@@ -35,7 +35,7 @@ def needs_of(trial: Trial, depth: int, cached: bool) -> RunLayers:
     last = top
     if readout and not trial.decoding.max_new_tokens and not trial.candidates:
         last = max(readout.layers[-1], edit.layers[-1] if edit else 0)
-    guarded = (edit and edit.guard_size) or (readout and readout.guard)
+    guarded = (edit and edit.guard_size) or (readout and readout.guard) or trial.kl  # These need the clean logits.
     if edit is None:
         return {None: LayerRange(-1, top if guarded else last, cached)}
     # Up to its first layer an edited run is the clean one. Above that, the clean run serves guards and clamps.
@@ -58,6 +58,8 @@ class ActiveTrial:
     share_sum: float = 0.0
     edits_applied: int = 0
     error: str | None = None
+    unusable: bool = False
+    """Whether `error` drops its item, as a word without a token does, and is no failure."""
     read: int = 0
     """How many positions its results cover."""
 

@@ -1,14 +1,18 @@
 """The settings that each cell's stored rows depend on, by their path in the spec, so that a change can be named."""
 
+from typing import Any
+
+from ....schemas.fields.field_types import IDENTITY
 from ....schemas.fields.layers import Sweep, describe_layers
-from ....schemas.spec.conditions import lineage, seeds_of
+from ....schemas.spec.conditions import lineage
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
 from ...model_run import Decisions, settings_under
 from ..plan.model_resources import ModelResources
 from ..plan.trial_plan import TrialPlan
-from .field_changes import readout_name
+from .field_changes import ACTIVATIONS, READS_THE_ITEM, readout_name
 
 _NOT_OF_A_ROW = {"conditions": True, "where": True, "optional": True, "readout": True, "sampling": {"samples"}}
+_SEEDS: Any = {"seeds": True, "edits": {"__all__": {"seeds"}}}
 
 
 def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResources) -> Decisions:
@@ -18,7 +22,7 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
     common = checkpoint.decisions | settings_under("items", of_items)
     if isinstance(spec, GenerateSpec):
         common |= {"model (its stop ids)": list(checkpoint.stop_ids)}
-        common |= settings_under("grade", spec.grade.model_dump() if spec.grade else {"by": None})
+        common |= settings_under("grade", spec.grade.model_dump(context=IDENTITY) if spec.grade else {"by": None})
     if isinstance(spec, ScoreSpec):
         common |= {"candidates": [list(pair) for pair in spec.candidates.items()]}
     # One item's edits use all that any item's do.
@@ -27,24 +31,31 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
     decisions = {}
     for form, name in spec.cells.values():
         settings = common | settings_under(f"formats.{form}", spec.formats[form].model_dump(exclude=_NOT_OF_A_ROW))  # type: ignore[arg-type]
-        if spec.formats[form].sampling or seeds_of(spec.conditions[name]):
+        parts = (part for source in lineage(name, spec.conditions) for part in spec.conditions[source].parts)
+        if spec.formats[form].sampling or any(part.uses_seed for part in parts):
             settings |= {"seed": spec.seed}
         if spec.conditions[name].edit:
             settings |= {"record": spec.record}
         for source in lineage(name, spec.conditions):
-            written = spec.conditions[source].model_dump(exclude={"seeds": True, "edits": {"__all__": {"seeds"}}})
+            written = spec.conditions[source].model_dump(exclude=_SEEDS, context=IDENTITY)
             if placed := spec.conditions[source].placed:
                 window = placed.layers.window if isinstance(placed.layers, Sweep) else None  # More windows extend it.
                 written["layers"] = f"windows of {window}" if window else describe_layers(plan.layers[source])
             settings |= settings_under(f"conditions.{source}", written)
         cell = f"{form}.{name}"
         edits = [(edit, None) for (of_cell, _), edit in examples.items() if of_cell == cell]
+        calls = (single.needs.function for edit, _ in edits if edit for single in edit.evaluated())
+        if any(call and call.item for call in calls):
+            settings[f"conditions.{name}{READS_THE_ITEM}"] = True
         decisions[cell] = settings | resources.decisions(edits)
 
     for form, planned in {form: planned for (_, form), planned in plan.readouts.items()}.items():
         asked, readout = spec.readout_of(form), planned.readout
         assert asked
-        shown = asked.model_dump(exclude={"max_rows"}) | {"layers": describe_layers(readout.layers)}
+        shown = asked.model_dump(exclude={"max_rows"}, context=IDENTITY) | {"layers": describe_layers(readout.layers)}
         settings = settings_under(f"readout (of {form})", shown)
         decisions[readout_name(form)] = settings | resources.decisions([(None, readout)])
+    if spec.activations and (first := next(iter(plan.activations.values()), None)):
+        shown = spec.activations.model_dump(include={"positions"}) | {"layers": describe_layers(first.readout.layers)}
+        decisions = {ACTIVATIONS: settings_under(ACTIVATIONS, shown)} | decisions
     return decisions

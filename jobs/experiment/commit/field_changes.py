@@ -16,6 +16,11 @@ from ....schemas.fields.template_syntax import fields_named, texts_in, without_g
 
 Fields = dict[str, Any]
 
+ACTIVATIONS = "activations"
+"""The name under which the settings of a job's activations stand among the cells'."""
+READS_THE_ITEM = " (a function that reads the item)"
+"""The end of a setting that says that any of an item's fields may have gone into a cell's rows."""
+
 
 def readout_name(form: str) -> str:
     """Return the name under which the settings of a format's readout stand among the cells'."""
@@ -43,11 +48,13 @@ def altered_settings(cells: Sequence[Mapping[str, Any]], old: Fields, new: Field
         return {}
     new, altered = with_former_names(cells, old, new), {}
     settings = {path: value for cell in cells for path, value in without_grader_options(cell).items()}
+    changed = [name for name in old if differ(old[name], new.get(name))]
     for path, setting in settings.items():
+        if path.endswith(READS_THE_ITEM) and changed:
+            altered[path] = changed[0]
         for template in texts_in(setting):
             before = _filled(template, old)
             if before is not None and _filled(template, new) != before:
-                changed = [name for name in old if differ(old[name], new.get(name))]
                 used = (name for name in changed if _filled(template, old | {name: new.get(name)}) != before)
                 altered[path] = next(used, template)
     return altered

@@ -6,10 +6,11 @@ from typing import Any
 
 from ....analysis.grading import GRADER_VERSION
 from ....analysis.grading.declarations import Reply
-from ....analysis.grading.grader import grader_for
+from ....analysis.grading.grader import Grade, grader_for
 from ....prompts.items import Item
 from ....prompts.templates import render
 from ....schemas.errors import InputError, about, quote
+from ....schemas.fields.field_types import IDENTITY
 from ....schemas.runtime.trials import Generation, digest
 from ....schemas.spec.grade_spec import GradeSpec
 
@@ -26,6 +27,11 @@ class Grades:
         self._identity = _identity(spec) if spec else None
         self._golds: dict[str, str] = {}
         self._faults: dict[str, str] = {}
+        self.read_fields = bool(grader and grader.reads_fields)
+        """Whether a grade depends on all of an item's fields, and not on its gold answer alone."""
+        items, former = list(items), list(former)
+        self._fields = {item.id: item.fields for item in (*items, *former)}
+        self._judged: dict[str, Grade] = {}  # A user's function may be slow, or cost money.
         if grader:
             for item in items:
                 with about(f"grade.gold, item {quote(item.id)}"):
@@ -42,6 +48,8 @@ class Grades:
 
     def fingerprint(self, item: str) -> str | None:
         """Return a hash of all that decides an item's grades, besides the text."""
+        if item in self._golds and self.read_fields:
+            return digest(self._identity, self._golds[item], self._fields[item])
         return _fingerprint(self._identity, self._golds[item], GRADER_VERSION) if item in self._golds else None
 
     def is_outdated(self, row: Mapping[str, Any]) -> bool:
@@ -73,7 +81,11 @@ class Grades:
             if not self._grader or gold is None:
                 return {"answer": None, "correct": None, "grade_error": self._faults.get(row["item"])}
             reply = Reply.after_thinking(row["opening"], text, finish_reason == "length")
-            return self._grader.grade(gold, reply)._asdict()
+            if not self.read_fields:
+                return self._grader.grade(gold, reply)._asdict()
+            if (judged := digest(row["item"], text)) not in self._judged:
+                self._judged[judged] = self._grader.grade_item(gold, reply, text, self._fields[row["item"]])
+            return self._judged[judged]._asdict()
 
         whole, *prefixes = ({**text, **marks(text["text"], text["finish_reason"])} for text in (row, *row["prefixes"]))
         return whole | {"gold": gold, "prefixes": prefixes, "grade_fingerprint": self.fingerprint(row["item"])}
@@ -81,7 +93,17 @@ class Grades:
 
 def _identity(spec: GradeSpec) -> str:
     """Return what stands for the grader in a fingerprint: its name, hashed with its options if any is set."""
-    return digest(spec.by, options) if (options := spec.model_dump(exclude={"gold", "by"})) else spec.by
+    options = spec.model_dump(exclude={"gold", "by"}, context=IDENTITY)
+    return digest(spec.by, options) if options else spec.by
+
+
+def first_fault(rows: Iterable[Mapping[str, Any]]) -> str | None:
+    """Return where and how a user's grader first failed on these rows of `generations`, if it did."""
+    for row in rows:
+        for text in (row, *row["prefixes"]):
+            if text["grade_error"] and row["gold"] is not None:
+                return f"for item {quote(row['item'])} in {row['format']}.{row['condition']}, {text['grade_error']}"
+    return None
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""From what an engine recorded to the rows of `scores`, `edits`, `readouts` and `ranks`."""
+"""From what an engine recorded to the rows of `scores`, `edits`, `readouts`, `ranks` and `activations`."""
 
 import re
 from bisect import bisect_left
@@ -46,6 +46,16 @@ def readout_rows(trial: Trial, output: Generation, fingerprint: str, words: Word
     top_ids, top_tokens = _lists(np.concatenate([reading.top_ids for reading in readings]), words)
     read = {"token_id": token_ids, "token": words.column.take(token_ids), "top_ids": top_ids, "top_tokens": top_tokens}
     return _table("readouts", output, **places, **read, edit_share=output.edit_share, fingerprint=fingerprint)
+
+
+def activation_rows(trial: Trial, output: Generation, fingerprint: str, words: Words) -> pa.Table:
+    """Return a trial's table of `activations`: its state at each layer and position."""
+    assert output.recordings
+    places = _places(readings := output.recordings.readings)
+    states = np.concatenate([reading.states for reading in readings])
+    state = pa.FixedSizeListArray.from_arrays(states.ravel(), states.shape[1])
+    token = words.column.take(np.array(trial.prompt_ids)[places["position"]])
+    return _table("activations", output, **places, token=token, state=state, fingerprint=fingerprint)
 
 
 def rank_rows(trial: Trial, output: Generation, planned: PlannedReadout, words: Words) -> Iterator[pa.Table]:

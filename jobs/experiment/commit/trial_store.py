@@ -18,7 +18,7 @@ from ..plan.model_resources import ModelResources
 from ..plan.trial_plan import TrialPlan
 from .field_changes import altered_settings
 from .grades import Grades
-from .table_rows import edit_rows, rank_rows, readout_rows, score_rows
+from .table_rows import activation_rows, edit_rows, rank_rows, readout_rows, score_rows
 
 Stored = dict[Key, dict[str, Any]]
 
@@ -33,6 +33,21 @@ class TrialStore:
         self.fields = {item.id: item.fields for item in items}
         """Each item's fields, as the spec has them now."""
         self.stored_fields = cache(self._read_fields)
+        self._with_states: set[Key] = set()
+
+    def stored_activations(self) -> Stored:
+        """Return the fingerprints of the trials whose states are stored."""
+        self._with_states = set(rows := self.stored("activations", "fingerprint"))
+        return rows
+
+    def commit_activations(self, unit: str, done: Sequence[tuple[Trial, Generation]]) -> None:
+        """Write the states that these trials have read. Their file is a commit of its own, so none is written twice."""
+        new = [pair for pair in done if (r := pair[0].readout) and r.states and pair[0].key not in self._with_states]
+        if new:
+            tables = (activation_rows(*pair, self.fingerprint(pair[0]), self._resources.words) for pair in new)
+            name = f"{unit}-{digest([trial.key for trial, _ in new])[:8]}"  # It may come again, with other trials left.
+            self._store.commit("activations", *self._place, name, pa.concat_tables(tables))
+            self._with_states |= {trial.key for trial, _ in new}
 
     def commit(self, unit: str, done: Sequence[tuple[Trial, Generation]], plan: TrialPlan) -> None:
         """Write a unit's rows. The side tables go first, since the main table's file is the commit."""
@@ -85,11 +100,23 @@ class TrialStore:
     def confirm(self, trial: Trial, row: dict[str, Any]) -> None:
         """Refuse a stored row whose item has changed. What the spec decides has been compared already."""
         if row["fingerprint"] != self.fingerprint(trial):
-            raise changed(self._spec.name, f"items: the prompt or a word of item {quote(trial.item)} has changed")
+            raise changed(self._spec.name, self._what_changed(trial))
         if "grade_fingerprint" not in row or row["grade_fingerprint"] == self._grades.fingerprint(trial.item):
             return
         if not (self._grades.is_outdated(row) and self._has_its_gold(trial.item, row["gold"])):
-            raise changed(self._spec.name, f"items: the gold answer of item {quote(trial.item)} has changed")
+            others = ", or another field that the grader gets," * self._grades.read_fields
+            raise changed(self._spec.name, f"items: the gold answer of item {quote(trial.item)}{others} has changed")
+
+    def _what_changed(self, trial: Trial) -> str:
+        """Say what may have changed a trial's fingerprint, though the spec's settings are as they were."""
+        needs = [single.needs for single in trial.edit.evaluated()] if trial.edit else []
+        names = {need.probe for need in needs} | {*(trial.readout.vectors if trial.readout else ())}
+        item = f"items: the prompt or a word of item {quote(trial.item)}"
+        if any(need.function and need.function.item for need in needs):
+            item = f"items: a field of item {quote(trial.item)}, whose fields a function reads,"
+        if not names.isdisjoint(self._resources.from_files):
+            return f"the vectors that {trial.key.cell} takes from a file have changed (or else, {item.rstrip(',')})"
+        return f"{item} has changed"
 
     def _has_its_gold(self, item: str, stored_gold: str | None) -> bool:
         """Say whether the gold answer is the one that an earlier grader had, which may have read it otherwise."""

@@ -1,8 +1,9 @@
 """Turning a spec's edits and readout into plain data, for one item in one format on one model."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 from ....prompts.items import Item
 from ....prompts.regions import Regions
@@ -13,8 +14,10 @@ from ....schemas.errors import InputError, about
 from ....schemas.fields.layers import Sweep
 from ....schemas.fields.places import Chain, Places, Region, Spans
 from ....schemas.fields.positions import Positions
+from ....schemas.fields.vector_sources import VectorFile
 from ....schemas.runtime.recordings import Readout
 from ....schemas.runtime.trials import digest
+from ....schemas.spec.activations_spec import ActivationsSpec
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
 from ....schemas.spec.readout_spec import ReadoutSpec
 from .model_resources import ModelResources
@@ -43,7 +46,7 @@ class PlannedReadout:
     concepts: Mapping[str, Sequence[str]]
     """The words of each concept that is ranked."""
     probes: Sequence[str]
-    """The names of the concepts that are projected on a probe."""
+    """The names of the concepts that are projected on a vector."""
 
 
 class ItemResolver:
@@ -58,6 +61,8 @@ class ItemResolver:
         checkpoint = resources.checkpoint
         self.width, self.vocabulary = checkpoint.width, checkpoint.vocabulary
         self.seed, self.window = 0, -1
+        self.fields: Mapping[str, Any] = item.fields
+        self.lens_layers: Collection[int] = resources.lens.layers if resources.has_lens else ()
 
         self._answer = ""
         if spec.answer and prompter.format.trailing_space == "auto":
@@ -89,6 +94,9 @@ class ItemResolver:
     def words(self, templates: Sequence[str], spellings: str = "first") -> tuple[int, ...]:
         return self._resources.tokens(templates, self._item, spellings)
 
+    def vectors(self, source: str | VectorFile, layers: Sequence[int], as_stored: bool = False) -> str:
+        return self._resources.vectors(source, self._item, layers, as_stored)
+
     def candidate(self, template: str) -> int:
         """Return the token of a word that is scored, with a leading space unless it follows one or opens a reply."""
         opens_a_reply = self._prompter.format.chat and self.prompt.prefill_at == len(self.prompt.text)
@@ -105,6 +113,9 @@ class ItemResolver:
 
     def noise_key(self) -> int:
         return random_key(self._job_seed, self.seed, self._item.id)
+
+    def item_key(self) -> int:
+        return random_key("function", self._job_seed, self._item.id)
 
     def mean_sizes(self, condition: str) -> tuple[float, ...]:
         return tuple(self._norms.get(norms_name(self._form, condition, self.window), ()))
@@ -123,12 +134,17 @@ class ItemResolver:
         if asked.top + asked.guard > self.vocabulary:
             raise InputError(f"top {asked.top} and guard {asked.guard} exceed the model's {self.vocabulary} tokens.")
         words = {name: concept.words for name, concept in asked.track.items() if concept.words}
-        probes = {name: concept.vectors for name, concept in asked.track.items() if concept.vectors}
         layers = self._resources.layers(asked)
         with about("positions"):
             positions = self._regions.resolve(asked.positions)
         with about("track"):
             tracked = tuple(self.words(templates, "tracked") for templates in words.values())
+            probes = {name: self.vectors(one.vectors, layers) for name, one in asked.track.items() if one.vectors}
         readout = Readout(layers, (), asked.top, asked.vocabulary == "words", asked.guard, tracked, (*probes.values(),))
         concepts = {name: render_words(templates, self._item.fields) for name, templates in words.items()}
         return PlannedReadout(readout, positions, self._regions.chain, concepts, list(probes))
+
+    def activations(self, asked: ActivationsSpec) -> PlannedReadout:
+        """Resolve the layers and positions whose states are stored."""
+        planned = self.readout(asked.as_readout)
+        return replace(planned, readout=Readout(planned.readout.layers, (), states=True))

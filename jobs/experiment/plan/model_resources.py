@@ -1,4 +1,4 @@
-"""What one model's edits and readouts work with: its words, its lens and its probes."""
+"""What one model's edits and readouts work with: its words, its lens and its vectors."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,6 +12,7 @@ from ....schemas.edits.interface.edit import Edit
 from ....schemas.edits.interface.edit_spec import PlacedSpec
 from ....schemas.errors import Unusable, about, quote
 from ....schemas.fields.layers import Layers, Sweep, resolve_layers, window_starts
+from ....schemas.fields.vector_sources import VectorFile
 from ....schemas.runtime.recordings import Readout
 from ....schemas.runtime.trials import GenerateSetup
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
@@ -22,10 +23,11 @@ from ...resources.checkpoint import Checkpoint
 from ...resources.earlier_jobs import Jobs
 from ...resources.planned_lens import PlannedLens
 from ...resources.planned_probe import PlannedProbe
+from ...resources.planned_vectors import ByLayer, PlannedVectors
 
 
 class ModelResources:
-    """One model's words, lens and probes, and a tally of the layers and probes that its trials use."""
+    """One model's words, lens and vectors, and a tally of the layers and vectors that its trials use."""
 
     def __init__(self, spec: ExperimentSpec, checkpoint: Checkpoint, store: Store, earlier: Jobs) -> None:
         """`earlier` has the jobs before this one in its file, whose lenses and probes may not exist yet."""
@@ -33,10 +35,19 @@ class ModelResources:
         with about("lens"):  # The spec has a lens if it needs one.
             lens = checkpoint.spec.lens or spec.lens or LensSpec(source="logit")
             self.lens = PlannedLens(lens, checkpoint, store, earlier)
-        self._probe = cache(lambda source: PlannedProbe(source, checkpoint, store, earlier))
+        self.has_lens = bool(checkpoint.spec.lens or spec.lens)
+        self._store, self._earlier = store, earlier
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Forget all that was planned, and every file of vectors, in order to plan another spec on the same lens."""
+        self._probe = cache(lambda source: PlannedProbe(source, self.checkpoint, self._store, self._earlier))
+        self._file = cache(lambda source: PlannedVectors(source, self.checkpoint))
         self._layers: dict[int, tuple[int, ...]] = {}
         self._lens_layers: set[int] = set()
         self._probes: set[str] = set()
+        self.from_files: dict[str, ByLayer] = {}
+        """The vectors that have been read, each under a hash of its numbers."""
         self._hashes: dict[int, str] = {}
         self._probe_hashes: dict[str, str] = {}
         self.skipped: Counter[str] = Counter()
@@ -67,11 +78,20 @@ class ModelResources:
         self.skipped.update(word for word in words if not self.words.spellings(word, named=spellings == "all"))
         return tuple(dict.fromkeys(found))
 
+    def vectors(self, source: str | VectorFile, item: Item, layers: Sequence[int], as_stored: bool = False) -> str:
+        """Return the name under which an engine has an item's vectors at these layers."""
+        if isinstance(source, str):
+            return source
+        name, self.from_files[name] = self._file(source).for_item(item, layers, as_stored)
+        return name
+
     def _available(self, asker: PlacedSpec | ReadoutSpec) -> tuple[Collection[int], str]:
         """Return the layers at which all that an edit or readout uses exists, and words for what limits them."""
         sources = [track.vectors for track in asker.track.values()] if isinstance(asker, ReadoutSpec) else [asker.probe]
         holders = {"the lens": self.lens.layers} if asker.uses_lens else {}
-        holders |= {f"the probe {quote(source)}": self._probe(source).layers for source in sources if source}
+        for source in filter(None, sources):
+            kind, planned = ("probe", self._probe) if isinstance(source, str) else ("file", self._file)
+            holders[f"the {kind} {quote(str(source))}"] = planned(source).layers
         holders = holders or {"the model": range(self.checkpoint.depth)}
         return set.intersection(*map(set, holders.values())), " with ".join(holders)
 
@@ -116,18 +136,24 @@ class ModelResources:
 
     def setup(self, masks: bool) -> tuple[GenerateSetup, Mapping[int, Any] | None]:
         """Return the hooked engine's setup and the lens's matrices. `masks` adds the tokens that readouts hide."""
-        lens, vectors = self.lens.spec, {source: self._probe(source).vectors() for source in self._probes}
-        masked = self.words.masked if masks else ()
-        setup = GenerateSetup(self.checkpoint.source, lens.fold_gain, lens.centre, masked, vectors)
+        lens, masked = self.lens.spec, self.words.masked if masks else ()
+        setup = GenerateSetup(self.checkpoint.source, lens.fold_gain, lens.centre, masked, self.used_vectors())
         return setup, self.lens.matrices(self._hashes)
+
+    def used_vectors(self) -> dict[str, ByLayer]:
+        """Return the vectors of the probes and files in use, by name."""
+        return {source: self._probe(source).vectors() for source in self._probes} | self.from_files
 
 
 def _used_by(edit: Edit | None, readout: Readout | None) -> tuple[set[int], list[str]]:
-    """Return the layers of the lens, and the probes, that an edit and a readout need."""
+    """Return the layers of the lens, and the probes, that an edit and a readout need.
+
+    A file's vectors are named by their hash, so a trial's own fields say all about them.
+    """
     layers = set(readout.layers if readout and (readout.top or readout.tracked) else ())
     probes = list(readout.vectors if readout else ())
     for single in edit.evaluated() if edit else ():
         needs = single.needs
         layers.update(single.layers if needs.lens else ())
         probes += [needs.probe] if needs.probe else []
-    return layers, probes
+    return layers, [name for name in probes if name.startswith("job:")]

@@ -1,7 +1,9 @@
-"""The trials that read a lens. Text is written first, on either engine, then read in one pass under its own edit."""
+"""The trials that read states. Text is written first, on either engine, then read in one pass under its own edit."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ....schemas.errors import InputError
 from ....schemas.fields.places import Region
@@ -11,6 +13,8 @@ from .item_resolver import PlannedReadout
 
 # A unit's rows pass through the driver's memory.
 _UNIT_ROWS = 200_000
+_NUMBERS_IN_A_ROW = 64
+"""How many numbers of a stored state take the memory of one row."""
 
 
 def reading_of(trial: Trial, planned: PlannedReadout, written: Sequence[int] = ()) -> Trial | None:
@@ -35,20 +39,22 @@ def row_count(trial: Trial | None) -> int:
     return positions * len(readout.layers) * (1 + len(readout.tracked) + len(readout.vectors))
 
 
-def most_items_in_a_unit(by_item: Mapping[str, Sequence[Trial]]) -> int:
+def most_items_in_a_unit(by_item: Mapping[str, Sequence[Trial]], width: int = 0) -> int:
     """Return how many items a unit can have before its rows are too many for the driver's memory."""
-    return max(_UNIT_ROWS // max([1, *(sum(map(row_count, trials)) for trials in by_item.values())]), 1)
+
+    def size(trial: Trial) -> int:
+        return row_count(trial) * (1 + width // _NUMBERS_IN_A_ROW if trial.readout and trial.readout.states else 1)
+
+    return max(_UNIT_ROWS // max([1, *(sum(map(size, trials)) for trials in by_item.values())]), 1)
 
 
-def refuse_too_many_rows(
-    spec: ExperimentSpec, trials: Sequence[Trial], readouts: Mapping[tuple[str, str], PlannedReadout]
-) -> None:
-    """Refuse a readout that could store more than its `max_rows`.
+def _most_rows(trials: Sequence[Trial], readouts: Mapping[tuple[str, str], PlannedReadout]) -> Counter[str]:
+    """Return the most rows that these readouts could store, by format.
 
     Each text is counted at its token limit, and as if all of it lay in the region that is read.
     """
     counts: dict[tuple[str, str], int] = {}
-    totals = dict.fromkeys(spec.formats, 0)
+    totals: Counter[str] = Counter()
     for trial in trials:
         if planned := readouts.get(place := (trial.item, trial.key.format)):
             if isinstance(region := planned.positions, Region):
@@ -56,6 +62,14 @@ def refuse_too_many_rows(
             if place not in counts:
                 counts[place] = row_count(reading_of(trial, planned, (0,) * trial.decoding.max_new_tokens))
             totals[trial.key.format] += counts[place]
+    return totals
+
+
+def refuse_too_many_rows(
+    spec: ExperimentSpec, trials: Sequence[Trial], readouts: Mapping[tuple[str, str], PlannedReadout]
+) -> None:
+    """Refuse a readout that could store more than its `max_rows`."""
+    totals = _most_rows(trials, readouts)
     for form in spec.formats:
         asked = spec.readout_of(form)
         total = sum(count for other, count in totals.items() if spec.readout_of(other) is asked)
@@ -64,3 +78,18 @@ def refuse_too_many_rows(
                 f"readout: it could store {total:,} rows a model, and the limit is {asked.max_rows:,}. Narrow its "
                 "'layers', 'positions' or 'track', take fewer items or tokens, or raise its 'max_rows'."
             )
+
+
+def size_of_activations(
+    spec: ExperimentSpec, trials: Sequence[Trial], planned: Mapping[tuple[str, str], PlannedReadout], width: int
+) -> dict[str, Any] | None:
+    """Return the most `states` and `bytes` that a job's activations could take, and refuse more than `max_gb`."""
+    if not spec.activations:
+        return None
+    states = _most_rows(trials, planned).total()
+    if (size := 4 * width * states) > spec.activations.max_gb * 1e9:
+        raise InputError(
+            f"activations: it could store {states:,} states a model, which is {size / 1e9:,.3g} GB, and the limit is "
+            f"{spec.activations.max_gb:g}. Narrow its 'layers' or 'positions', take fewer items, or raise its 'max_gb'."
+        )
+    return {"states": states, "bytes": size}

@@ -29,6 +29,7 @@ class TrialPlan:
         self.prompts: dict[tuple[str, str], Prompt] = {}
         """The prompts by item and format, as the readouts are."""
         self.readouts: dict[tuple[str, str], PlannedReadout] = {}
+        self.activations: dict[tuple[str, str], PlannedReadout] = {}
         self.by_key: dict[Key, Trial] = {}
         self.dropped = drops_before_a_run(spec.filters, items, resources.words, self.warnings.append)
 
@@ -99,14 +100,19 @@ class TrialPlan:
 
     def _plan(self, item: Item) -> None:
         """Plan all of an item's trials or none, so that every cell is of the same items."""
-        spec, trials, readouts = self._spec, list[Trial](), {}
+        spec, trials, readouts, activations = self._spec, list[Trial](), {}, {}
         try:
             for name in (name for name in spec.formats if item.id in self._item_ids[name]):
                 with about(f"formats.{name}, item {quote(item.id)}"):
                     resolver = ItemResolver(spec, name, item, self._prompters[name], self._resources, self._norms)
                 self.prompts[item.id, name] = resolver.prompt
                 trials += self._trials(item, name, resolver)
-                if asked := spec.readout_of(name):
+                if spec.activations:
+                    with about("activations"):
+                        activations[item.id, name] = resolver.activations(spec.activations)
+                if spec.activations and spec.readout_of(name) is spec.activations.as_readout:
+                    readouts[item.id, name] = activations[item.id, name]  # One pass fills both tables.
+                elif asked := spec.readout_of(name):
                     with about("readout"):
                         readouts[item.id, name] = resolver.readout(asked)
                         self._resources.mark_used(None, readouts[item.id, name].readout)
@@ -115,6 +121,7 @@ class TrialPlan:
             return
         self.by_key |= {trial.key: trial for trial in trials}
         self.readouts |= readouts
+        self.activations |= activations
 
     def _trials(self, item: Item, name: str, resolver: ItemResolver) -> Iterator[Trial]:
         spec, decodings = self._spec, self._decodings(item, name, resolver)

@@ -11,10 +11,27 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 from ...fields.places import Places, spans_of, steps_in
+from ...functions.user_code import UserCode
 from .edit_context import Change, EditContext
 
 DrawWords = Callable[[int, Sequence[int]], tuple[int, ...]]
 """Draws this many random one-token words, none of them among the given ones."""
+
+
+OF_AN_ITEM = "row:"
+"""How the name starts of vectors that differ from item to item."""
+
+
+class UserCall(NamedTuple):
+    """A user's function, with what one trial gives it. What its source does not read is None."""
+
+    code: UserCode
+    arguments: str
+    """Its keyword arguments, as JSON."""
+    item: str | None
+    """The item's fields, as JSON."""
+    random_key: int | None
+    """Stands for the job's seed and the item."""
 
 
 class Needs(NamedTuple):
@@ -23,7 +40,7 @@ class Needs(NamedTuple):
     lens: bool = False
     """The lens's matrices at the edit's layers."""
     probe: str | None = None
-    """A probe's vectors, by its `job:NAME`."""
+    """Vectors by layer, under their name: a probe's `job:NAME`, or a hash of those from a file."""
     clean_states: bool = False
     """The unedited run's states, at the same layers and tokens."""
     guard: int = 0
@@ -38,6 +55,8 @@ class Needs(NamedTuple):
     """The clean states of this whole prompt, which are read before the trial starts."""
     independent_pair: tuple[int, int] | None = None
     """That these two tokens' directions are not parallel. An item for which they are is dropped."""
+    function: UserCall | None = None
+    """The states that a user's function returns."""
 
 
 class Edit:
@@ -65,7 +84,8 @@ class Edit:
     @property
     def can_be_captured(self) -> bool:
         """Whether a CUDA graph can replay `change`: it reads only its context, and never waits for the device."""
-        return self.needs.prompt is None
+        needs = self.needs  # Each mixture of items' own vectors would be a graph of its own.
+        return needs.prompt is None and not needs.function and not (needs.probe or "").startswith(OF_AN_ITEM)
 
     def keep(self, states: Any) -> Any:
         """Return what to keep of one layer's clean states of `needs.prompt`."""
@@ -144,19 +164,19 @@ class Placed(Edit):
 
 
 class Directed(Placed):
-    """An edit along the lens directions of some tokens, or along a probe's. A subclass declares the two fields."""
+    """An edit along the lens directions of some tokens, or along given vectors. A subclass declares the two fields."""
 
     item_ids: ClassVar[tuple[str, ...]] = ("tokens",)
     tokens: tuple[int, ...]
     vectors: str | None
-    """The name of a probe, whose direction stands in for the tokens'."""
+    """The name of a probe's or a file's vectors, which stand in for the tokens' directions."""
 
     @property
     def needs(self) -> Needs:
         return Needs(lens=not self.vectors, probe=self.vectors)
 
     def directions(self, at: EditContext) -> Any:
-        """Return the tokens' directions or the probe's, as [n, k, d]."""
+        """Return the tokens' directions or the vectors, as [n, k, d]."""
         return at.probe_direction(self.vectors) if self.vectors else at.directions("tokens")
 
     def with_random_words(self, draw: DrawWords) -> Edit:

@@ -55,7 +55,10 @@ class EditContext(Protocol):
         """Return the lens directions of any tokens. An id of -1 gives zeros."""
 
     def probe_direction(self, probe: str) -> Float[Tensor, "n 1 d"]:
-        """Return a probe's unit direction. Needs `probe`."""
+        """Return a probe's unit direction, or a file's vector as it is stored. Needs `probe`."""
+
+    def function_result(self) -> Float[Tensor, "n d"]:
+        """Return the states that each trial's function makes of its own, or NaN where it fails. Needs `function`."""
 
     def top_tokens(self, k: int, without: Int[Tensor, "n guard"]) -> tuple[Int[Tensor, "n k"], Bool[Tensor, " n"]]:
         """Return the k tokens that the lens ranks highest in each state, and whether its scores were finite."""

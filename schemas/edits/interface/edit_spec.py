@@ -1,15 +1,16 @@
 """An edit as a spec writes it: with words, bands and regions. It resolves itself into an `Edit` for each item."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Protocol, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from ...errors import InputError, about, quote
-from ...fields.field_types import Count, Section, Templates, Vectors
+from ...fields.field_types import Count, Section, Templates
 from ...fields.layers import LayersOrSweep
 from ...fields.places import Places, Spans
 from ...fields.positions import Positions
+from ...fields.vector_sources import VectorFile, VectorSource
 from .edit import Edit
 
 Guard = Annotated[int, Field(strict=True, ge=0, le=1000)]
@@ -24,6 +25,10 @@ class Resolver(Protocol):
     prompt_ids: tuple[int, ...]
     seed: int
     """The control's seed."""
+    fields: Mapping[str, Any]
+    """The item's."""
+    lens_layers: Collection[int]
+    """The layers that the spec's lens has, or none if it names no lens."""
 
     def layers(self, edit: "PlacedSpec") -> tuple[int, ...]:
         """Return the edit's layers on this model; in a sweep, those of the present window."""
@@ -37,11 +42,17 @@ class Resolver(Protocol):
     def words(self, templates: Sequence[str], spellings: str = "first") -> tuple[int, ...]:
         """Return the tokens of some words, skipping those that have none."""
 
+    def vectors(self, source: str | VectorFile, layers: Sequence[int], as_stored: bool = False) -> str:
+        """Return the name under which an engine has this item's vectors. Unless `as_stored`, none may be zero."""
+
     def random_words(self, count: int, avoided: Sequence[int]) -> tuple[int, ...]:
         """Draw one-token words, by the job's seed, the control's seed and the item."""
 
     def noise_key(self) -> int:
         """Return a number that stands for the job's seed, the control's seed and the item."""
+
+    def item_key(self) -> int:
+        """Return a number that stands for the job's seed and the item, which is the same for a control's treatment."""
 
     def mean_sizes(self, condition: str) -> tuple[float, ...]:
         """Return the mean norm of a condition's change at each layer, or nothing until that is measured."""
@@ -72,12 +83,22 @@ class EditSpec(Section):
 
     @property
     def uses_lens(self) -> bool:
-        """Whether the spec must name a lens for it, with matrices at its layers."""
+        """Whether the lens must have matrices at its layers."""
         return True
 
     @property
-    def probe(self) -> str | None:
-        """The `job:NAME` of the probe that it uses."""
+    def requires_lens(self) -> bool:
+        """Whether the spec must name a lens for it."""
+        return self.uses_lens
+
+    @property
+    def uses_seed(self) -> bool:
+        """Whether the job's seed decides what it does."""
+        return bool(self.control_seeds)
+
+    @property
+    def probe(self) -> str | VectorFile | None:
+        """The vectors that it uses: a probe's `job:NAME`, or a file."""
         return None
 
     @property
@@ -124,14 +145,14 @@ class PlacedSpec(EditSpec):
 
 
 class DirectedSpec(PlacedSpec):
-    """An edit along the directions of some words, or along a probe's."""
+    """An edit along the directions of some words, or along given vectors."""
 
     has_words = True
 
     words: Templates = []
     """Templates of the words whose directions it uses. Give this or `vectors`."""
-    vectors: Vectors | None = None
-    """A probe in place of words, as `job:NAME`."""
+    vectors: VectorSource | None = None
+    """Vectors in place of words: a file, or a probe as `job:NAME`."""
 
     @model_validator(mode="after")
     def _have_one_source(self) -> Self:
@@ -144,13 +165,17 @@ class DirectedSpec(PlacedSpec):
         return not self.vectors
 
     @property
-    def probe(self) -> str | None:
+    def probe(self) -> str | VectorFile | None:
         return self.vectors
+
+    def resolve_vectors(self, resolver: Resolver, as_stored: bool = False) -> str | None:
+        """Return the name of its vectors for one item, which is the field `vectors` of a `Directed`."""
+        return resolver.vectors(self.vectors, resolver.layers(self), as_stored) if self.vectors else None
 
     @property
     def named_directions(self) -> str:
-        """The words or the probe, for `sentence`."""
-        return self.vectors or ", ".join(self.words)
+        """The words or the vectors, for `sentence`."""
+        return str(self.vectors or ", ".join(self.words))
 
 
 class DerivedSpec(EditSpec):

@@ -7,11 +7,13 @@ from pydantic import Field, model_validator
 
 from ...errors import InputError, about, quote, suggest
 from ...fields.field_types import Name, SpecPath, Template, Text, shorthand
+from ..activations_spec import ActivationsSpec
 from ..conditions import CleanSpec, Condition, check_condition, seeds_of, sweep_of
 from ..contrast_spec import ContrastSpec
 from ..filter_spec import FilterSpec
 from ..format_spec import FormatSpec
 from ..grade_spec import GradeSpec
+from ..metric_spec import MetricSpec
 from ..model_spec import LensSpec
 from ..readout_spec import ReadoutSpec
 from .job_spec import JobSpec
@@ -38,10 +40,12 @@ class ExperimentSpec(JobSpec):
     """Rules that drop items, each under a name. They apply to each model separately."""
     readout: ReadoutSpec | None = None
     """What to read through the lens in each trial."""
+    activations: ActivationsSpec | None = Field(default=None, exclude_if=lambda given: given is None)
+    """The hidden states to store of each trial."""
     record: list[Literal["edits"]] = []
     """What else to store. `[edits]` stores each edit's size and tokens, by layer and position."""
-    metrics: dict[Name, Text] = {}
-    """Numbers to compute for each trial, each a SQL expression under a name."""
+    metrics: dict[Name, MetricSpec] = {}
+    """Numbers for each trial, each under a name: a SQL expression, a Python function, or labels from a file."""
     contrasts: dict[Text, Annotated[ContrastSpec, shorthand("of")]] = {}
     """Comparisons to estimate with an interval, each under a name, such as `damage: ablated - clean`."""
     registration: SpecPath = Field(
@@ -110,7 +114,7 @@ class ExperimentSpec(JobSpec):
 
     def _user_of_the_lens(self) -> str | None:
         for name, condition in self.conditions.items():
-            if any(edit.uses_lens for edit in condition.parts):
+            if any(edit.requires_lens for edit in condition.parts):
                 return f"conditions.{name}"
         readouts = filter(None, map(self.readout_of, self.formats))
         return "readout" if any(readout.uses_lens for readout in readouts) else None
@@ -154,14 +158,20 @@ class ScoreSpec(ExperimentSpec):
 
 
 class ReadSpec(ExperimentSpec):
-    """Store what the lens reads in each prompt, and write no text. It needs a `readout`."""
+    """Store what the lens reads in each prompt, and write no text. It needs a `readout` or `activations`."""
 
     table = "readouts"
 
     kind: Literal["read"]
 
+    def readout_of(self, form: str) -> ReadoutSpec | None:
+        """Return the readout of a format. Without one, its trials store their tokens alone beside the activations."""
+        return super().readout_of(form) or (self.activations.as_readout if self.activations else None)
+
     @model_validator(mode="after")
     def _read_every_format(self) -> Self:
         if not all(map(self.readout_of, self.formats)):
-            raise InputError("the key 'readout' is missing. Write 'readout: {}' for the top words everywhere.")
+            raise InputError(
+                "the key 'readout' is missing. Write 'readout: {}' for the top words everywhere, or give 'activations'."
+            )
         return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,12 @@ from ....lens.lens_context import LensContext
 from ....lens.noise import unit_noise
 from ....schemas.edits.interface.edit import Edit
 from ....schemas.edits.interface.edit_context import Change
+from ....schemas.errors import Unusable
 from ..forward.forward_pass import ForwardPass, Row
 from ..forward.uploads import Uploads
 from ..streams import PromptStates
+from ..user_functions.edit_site import EditSite
+from ..user_functions.function_call import Fault, FunctionFault, call_function
 
 
 class Member(NamedTuple):
@@ -43,6 +47,8 @@ class PassTensors:
     """The changes at the present layer, in the runs that have had their turn."""
     shifts: Float[Tensor, "tokens 2"]
     """A swap's change of coordinates, in the same runs."""
+    faults: dict[Row, Fault]
+    """What has gone wrong in users' functions."""
 
 
 class EditBatch:
@@ -84,7 +90,10 @@ class _BatchContext(LensContext):
     tensors: PassTensors
 
     def clean_states(self) -> Float[Tensor, "n d"]:
-        return self.tensors.clean.saved[self.layer][self.batch.clean_tokens].float()
+        return self._clean_states(slice(None))
+
+    def _clean_states(self, rows: slice) -> Float[Tensor, "n d"]:
+        return self.tensors.clean.saved[self.layer][self.batch.clean_tokens[rows]].float()
 
     def guard_sets(self) -> Int[Tensor, "n guard"]:
         return self.tensors.guard[self.batch.clean_tokens, : self.batch.edit.needs.guard]
@@ -101,6 +110,19 @@ class _BatchContext(LensContext):
         for edit, row, _, steps, kept in self.batch.members:
             by_member.append(edit.spread(kept[edit][self.layer], [row.start + step for step in steps]))
         return torch.cat(by_member)
+
+    def function_result(self) -> Float[Tensor, "n d"]:
+        positions, faults = self.tensors.edited.positions[self.batch.tokens], self.tensors.faults
+        result, end = torch.full_like(self.hidden, torch.nan), 0
+        for edit, row, _, steps, _ in self.batch.members:
+            needs, own = edit.needs, slice(end, end := end + len(steps))
+            site = partial(EditSite, needs, self.lens, self.layer, positions[own], partial(self._clean_states, own))
+            try:
+                if needs.function and row not in faults:
+                    result[own] = call_function(needs.function, self.hidden[own], site)
+            except (FunctionFault, Unusable) as fault:
+                faults[row] = fault
+        return result
 
     def item_values(self, field: str) -> Tensor:
         return self.batch.item_values[field][self.batch.owners]

@@ -16,6 +16,7 @@ from ....schemas.edits.interface.edit import Edit
 from ....schemas.runtime.recordings import EditLog
 from ..forward.forward_pass import ForwardPass, Row
 from ..streams import Stream
+from ..user_functions.function_call import Fault
 from .edit_batch import EditBatch, Member, PassTensors
 
 EditedRows = dict[tuple[Stream, Edit], Row]
@@ -26,6 +27,8 @@ class Editor:
 
     def __init__(self, edited: ForwardPass, rows: EditedRows, clean: ForwardPass, lens: Lens, keep_log: bool) -> None:
         self._edited, self._clean, self._lens = edited, clean, lens
+        self.faults: dict[Row, Fault] = {}
+        """What has gone wrong in users' functions. Such a row's states are NaN from there on."""
         self._log: dict[int, list[Tensor]] | None = {} if keep_log else None
         alike: dict[tuple[tuple[int, int, Hashable], tuple[int, ...]], list[Member]] = {}  # By kind and layers.
         for stream in dict.fromkeys(stream for stream, _ in rows):
@@ -57,7 +60,7 @@ class Editor:
         self.applied = torch.zeros_like(self.share_sums)
         """Per token, counted on the device as edits happen: the engine checks that none was skipped."""
         changes, shifts = (self.applied.new_zeros(size, columns) for columns in (width, 2))
-        self._tensors = PassTensors(self._lens, self._edited, self._clean, guard, changes, shifts)
+        self._tensors = PassTensors(self._lens, self._edited, self._clean, guard, changes, shifts, self.faults)
 
     def __call__(self, layer: int, hidden: Float[Tensor, "tokens d"]) -> None:
         if layer not in self._turns:

@@ -6,7 +6,7 @@ the following steps too (`decode_batch.py`), until a trial enters or parts, or a
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from ..forward.forward_pass import ForwardPass, Row
 from ..forward.segments import Kernel
 from ..forward.uploads import Uploads
 from ..streams import ActiveTrial, Stream
+from ..user_functions.function_call import Fault
 from .editor import EditedRows, Editor
 from .graphs import Graphs
 from .guard_sets import likeliest_next_tokens, plan_guard_sets
@@ -47,6 +48,8 @@ class Outcomes:
     finite: NDArray[np.bool_]
     share_sums: NDArray[np.float64]
     edits_applied: Integers
+    faults: Mapping[Row, Fault] = field(default_factory=dict)
+    """Why a user's function has left a row not finite."""
 
     def __getitem__(self, row: Row) -> Outcome:
         columns: list[Any] = [self.tokens, self.finite, self.share_sums, self.edits_applied]
@@ -161,10 +164,13 @@ class EngineStep:
         for scored, tensors in zip(self._passes, (results[:3], results[3:]), strict=False):
             scored.forward.hidden = tensors[0]
             scored.recorder.finish(self._lens, results[1])
-            score_candidates(scored.forward, scored.choosers)
+            score_candidates(scored.forward, scored.choosers, self._passes[0].forward)
             drawn |= draw(scored.forward, scored.choosers)
             columns.append(scored.outcomes(*tensors[1:]))
-        return Outcomes(self.numbers, *map(np.concatenate, zip(*columns, strict=True))), drawn
+        tokens, finite, shares, applied = map(np.concatenate, zip(*columns, strict=True))
+        return Outcomes(
+            self.numbers, tokens, finite, shares, applied, self._editor.faults if columns[1:] else {}
+        ), drawn
 
     def _compute(self) -> list[Tensor]:
         """Do all of the device's work. It uploads nothing and waits for nothing, unless it reads or records."""

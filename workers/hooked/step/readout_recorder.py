@@ -10,6 +10,7 @@ from torch import Tensor
 from ....lens.axes import Float, Int
 from ....lens.lens import Lens
 from ....lens.lm_head import has_finite_norm
+from ....lens.projection import unit
 from ....lens.readout import read
 from ....schemas.fields.places import steps_in
 from ....schemas.runtime.recordings import Reading, Readout
@@ -82,6 +83,6 @@ class ReadoutRecorder:
             clean = index([(asked.row.parent or asked.row).offset + step for asked in batch for step in asked.steps])
             spared = guard[clean, : readout.guard]
             top_ids, ranks, finite = read(hidden, lens, layer, readout.top, tracked[owners], readout.words_only, spared)
-        columns = [hidden @ lens.vectors[name][layer][:, None] for name in readout.vectors]
+        columns = [hidden @ unit(lens.vectors[name][layer])[:, None] for name in readout.vectors]
         projections = torch.cat([hidden[:, :0], *columns], 1)
         return [top_ids.int(), ranks, projections, hidden if readout.states else hidden[:, :0], finite]

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 
+from torch import Tensor
+
 from ....lens.lm_head import has_finite_norm
 from ....lens.readout import score
 from ....lens.sampling import sample
@@ -32,8 +34,11 @@ def draw(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> dict[ActiveTr
     return drawn
 
 
-def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> None:
-    """Record the candidates' scores for each trial that has some, and has just read its prompt."""
+def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int], clean: ForwardPass | None = None) -> None:
+    """Record the candidates' scores for each trial that has some, and has just read its prompt.
+
+    `clean` is the pass that `forward` branches off, if it is an edited one.
+    """
     by_count: dict[int, list[ActiveTrial]] = {}
     for active in ends:
         if active.trial.candidates and not active.token_ids:
@@ -47,3 +52,24 @@ def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> N
             active.recordings.scores = Scores(*scores)
             if not finite or not all(map(math.isfinite, scores[0] + scores[1])):
                 active.error = "a hidden state or logit is not finite. Check the model's weights and the lens."
+        for active, row in zip(trials, logits, strict=True):
+            if active.trial.likeliest or active.trial.kl:
+                _describe_distribution(active, row.log_softmax(0), _clean_state(forward, ends[active], clean), forward)
+
+
+def _clean_state(forward: ForwardPass, end: int, clean: ForwardPass | None) -> Tensor | None:
+    """Return the clean model's last state at a token of an edited pass."""
+    row = next(row for row in forward.rows if end in row.tokens)
+    return clean.hidden[row.parent.offset + end - row.offset] if clean and row.parent else None
+
+
+def _describe_distribution(active: ActiveTrial, logprobs: Tensor, clean: Tensor | None, forward: ForwardPass) -> None:
+    """Add the likeliest tokens to a trial's scores, and the divergence from the clean model."""
+    assert active.recordings.scores
+    best, ids = logprobs.topk(active.trial.likeliest)
+    kl = 0.0 if active.trial.kl else None
+    if active.trial.kl and clean is not None:
+        theirs = forward.adapter.logits(clean[None])[0].log_softmax(0)
+        kl = max(float((theirs.exp() * (theirs - logprobs)).sum()), 0.0)  # Rounding could take it below zero.
+    likeliest = tuple(zip(ids.tolist(), best.tolist(), strict=True))
+    active.recordings.scores = active.recordings.scores._replace(likeliest=likeliest, kl=kl)

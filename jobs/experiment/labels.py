@@ -1,0 +1,87 @@
+"""Reads labels from outside, such as a person's or a judge's, and refuses any that could belong to several trials."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ...analysis.design import Labels, ModelTrials
+from ...prompts.items import pin
+from ...prompts.items import read_items as read_table
+from ...prompts.templates import as_text
+from ...schemas.errors import InputError, about, quote, suggest
+from ...schemas.fields.field_paths import field_name
+from ...schemas.runtime.trials import Key
+from ...schemas.spec.metric_spec import LabelMetric
+from ...storage.sql import select
+from ...storage.store import Store
+
+_KEYS = ("model", *Key._fields)
+_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+def read_labels(metrics: Mapping[str, Any], store: Store, job: str) -> dict[str, Labels]:
+    """Return the labels of each metric that has some, by its name."""
+    found = {}
+    for name, metric in metrics.items():
+        if isinstance(metric, LabelMetric):
+            with about(f"metrics.{name}.labels"):
+                found[name] = _read(name, metric, store, job)
+    return found
+
+
+def _read(name: str, metric: LabelMetric, store: Store, job: str) -> Labels:
+    rows = [item.fields for item in read_table(pin(metric.labels, None), partial(select, store))]
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    if "item" not in columns:
+        raise InputError(f"it has no column 'item' with each trial's item id, only {quote(columns)}.")
+    others = [column for column in columns if column not in (*_KEYS, "job")]
+    column = field_name(metric.column or (others[0] if len(others) == 1 else name), others)
+    if column not in others:
+        raise InputError(f"it has no column {quote(column)}. Name the values in 'column'. {suggest(column, others)}")
+    if not (rows := [row for row in rows if row.get("job", job) == job]):
+        raise InputError(f"its column 'job' never has {quote(job)}.")
+    keys = [key for key in _KEYS if key in columns]
+    values: dict[tuple[str, ...], Any] = {}
+    for row in rows:
+        if (key := tuple(as_text(row.get(part), part) for part in keys)) in values:
+            raise InputError(f"two rows are for {_describe(keys, key)}. Remove one, or add what tells them apart.")
+        with about(_describe(keys, key)):
+            values[key] = _value(row.get(column))
+    boolean = {type(value) for value in values.values() if value is not None} == {bool}
+    return Labels(keys, [(key, None if value is None else float(value)) for key, value in values.items()], boolean)
+
+
+def _value(label: Any) -> float | None:
+    if label is None or isinstance(label, bool):
+        return label
+    if (text := str(label).strip().lower()) in _TRUTHS or not text:
+        return _TRUTHS.get(text)
+    try:
+        return number if math.isfinite(number := float(text)) else None
+    except ValueError:
+        raise InputError(f"the label {quote(label)} is no number, true, false, yes or no, and is not empty.") from None
+
+
+def _describe(keys: Sequence[str], key: Sequence[str]) -> str:
+    return ", ".join(f"{name} {quote(value)}" for name, value in zip(keys, key, strict=True))
+
+
+def check_labels(labels: Mapping[str, Labels], runs: Collection[ModelTrials]) -> list[str]:
+    """Refuse labels that fit several of these trials each, or none at all. Return a warning if some fit none."""
+    warnings = []
+    for name, given in labels.items() if runs else ():
+        labelled, trials = dict(given.values), dict[tuple[str, ...], tuple[Any, ...]]()
+        for trial in ((run.model, *key) for run in runs for key in run.keys):
+            if (key := given.key_of(trial[0], Key(*trial[1:]))) in labelled and trials.setdefault(key, trial) != trial:
+                lacking = next(part for part, a, b in zip(_KEYS, trial, trials[key], strict=True) if a != b)
+                raise InputError(
+                    f"metrics.{name}.labels: the row for {_describe(given.columns, key)} fits several trials. "
+                    f"Add the column {quote(lacking)}."
+                )
+        if stray := [key for key in labelled if key not in trials]:
+            example = _describe(given.columns, stray[0])
+            if not trials:
+                raise InputError(f"metrics.{name}.labels: no row is for a trial of this job. The first has {example}.")
+            warnings.append(f"{len(stray):,} labels of {quote(name)} are for no trial of this job, as is {example}.")
+    return warnings

@@ -1,0 +1,112 @@
+"""Keeps a workbench's model and lens loaded, and plans and runs each try on them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...jobs.experiment.mean_norms import MeanNorms
+from ...jobs.experiment.plan.model_resources import ModelResources
+from ...jobs.experiment.plan.trial_plan import TrialPlan
+from ...jobs.experiment.stored_functions import check_calls
+from ...jobs.resources.checkpoint import Checkpoint
+from ...schemas.errors import InputError, RunError, about, quote
+from ...schemas.functions.function_spec import FunctionReader, calls_in
+from ...schemas.loading.spec_files import read_written
+from ...schemas.runtime.trials import GenerateSetup, Generation, Trial, Unit
+from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
+from ...storage.store import Store, StorePath
+from ...workers.engine import change_vectors
+from ...workers.hooked.hooked_engine import HookedEngine
+from ..driver.in_process_runner import InProcessRunner
+from .tries import Try
+
+# No job is made of a try, and its items are in memory.
+_UNUSED = {"name": "try", "items": {"bundled": "passages"}}
+
+
+class TryRunner:
+    """The hooked engine with all of a lens's layers, so that no try has to load anything."""
+
+    plan: TrialPlan
+    """That of the last try."""
+
+    def __init__(self, model: str | Path | Mapping[str, Any], lens: Any, store: StorePath) -> None:
+        spec = _validated({"kind": "generate", "model": model, "lens": lens, "formats": {"any": {"template": "?"}}})
+        self._runner, self._is_ready = InProcessRunner(), False
+        with about("model"):
+            checkpoint = Checkpoint(spec.chosen_models[0], None, any(node.cards for node in self._runner.nodes()))
+        self.resources = ModelResources(spec, checkpoint, Store(store), {})
+        self._hashes = self.resources.lens.hashes(self.resources.lens.layers) if self.resources.has_lens else {}
+        self.written = {"model": _shortest(checkpoint.spec, "id")} | (
+            {"lens": _shortest(spec.lens, "source")} if spec.lens else {}
+        )
+        """The fields `model` and `lens` of a spec, with absolute paths."""
+        checkpoint.fetch()
+        self._engine()
+
+    def lend(self) -> InProcessRunner:
+        """Return the runner for other work, after which the lens must be put back."""
+        self._is_ready = False
+        return self._runner
+
+    def _engine(self) -> HookedEngine:
+        if not self._is_ready or not self._runner.engine:
+            lens, checkpoint = self.resources.lens, self.resources.checkpoint
+            setup = GenerateSetup(checkpoint.source, lens.spec.fold_gain, lens.spec.centre, self.resources.words.masked)
+            self._runner.load(setup, lens.matrices(self._hashes), checkpoint.revision)
+            self._is_ready = True
+        assert isinstance(self._runner.engine, HookedEngine)
+        return self._runner.engine
+
+    def run(
+        self, tried: Try, trusted: bool, finished: Callable[[Trial], Trial | None]
+    ) -> list[tuple[Trial, Generation]]:
+        """Run the trials that a try asks for, each as `finished` makes it. Refuse a prompt that a job would drop."""
+        spec = _validated(tried.spec, FunctionReader(trusted, to_try=True))
+        check_calls(calls_in(spec))
+        self.resources.start_afresh()
+        trials = self._plan(spec, tried, {})
+        engine, vectors = self._engine(), self.resources.used_vectors()
+        if vectors or engine.lens.vectors:
+            change_vectors(engine, vectors)
+        if units := (norms := MeanNorms(spec, trials)).units:
+            for unit in units:
+                norms.take(unit, self._outputs(unit.trials))
+            trials = self._plan(spec, tried, norms.sizes)
+        ready = [finished(trial) for trial in trials]
+        for trial in (trial for trial, made in zip(trials, ready, strict=True) if not made):
+            raise InputError(f"prompt {trial.item} has none of those positions.")
+        return list(zip(ready, self._outputs(ready), strict=True))  # type: ignore[arg-type]
+
+    def _plan(self, spec: ExperimentSpec, tried: Try, norms: Mapping[str, list[float]]) -> list[Trial]:
+        self.plan = TrialPlan(spec, tried.items, self.resources, norms)
+        for item, drop in self.plan.dropped.items():
+            raise InputError(f"prompt {item} can't be used: {drop}.")
+        asked = (trial for key, trial in self.plan.by_key.items() if key.condition in tried.arms)
+        return sorted(asked, key=lambda trial: (int(trial.item), tried.arms.index(trial.key.condition)))
+
+    def _outputs(self, trials: Iterable[Any]) -> list[Generation]:
+        outputs: list[Generation] = []
+        for event in list(self._runner.work_through([Unit("try", tuple(trials))])):
+            for item, error in event.set_aside.items():
+                raise RunError(f"item {quote(item)} in {error}")
+            outputs += [output for _, finished in event.finished for output in finished]
+        for output in (output for output in outputs if output.unusable):
+            raise InputError(
+                f"prompt {output.key.item} can't be used: conditions.{output.key.condition}: {output.unusable}."
+            )
+        return outputs
+
+
+def _validated(written: Mapping[str, Any], functions: FunctionReader | None = None) -> ExperimentSpec:
+    (spec,) = read_written(_UNUSED | dict(written), functions=functions).specs
+    assert isinstance(spec, ExperimentSpec)
+    return spec
+
+
+def _shortest(section: Any, main: str) -> Any:
+    """Return a model's or a lens's section as a user would write it."""
+    fields = section.model_dump(mode="json", exclude_defaults=True)
+    if fields.get("label") == fields[main]:
+        del fields["label"]
+    return fields if len(fields) > 1 else fields[main]
