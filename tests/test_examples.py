@@ -13,6 +13,8 @@ from jsvc.service.api import validate
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PATHS = sorted(EXAMPLES.rglob("*.yaml"))
+RUN_WHOLE = ("judge", "own-code")
+"""They are run on their own model, in `tests/service/workbench/test_real_weights.py`."""
 
 
 def named(path):
@@ -25,7 +27,7 @@ def stand_in_models(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("path", PATHS, ids=named)
+@pytest.mark.parametrize("path", [path for path in PATHS if path.parent.name not in RUN_WHOLE], ids=named)
 def test_every_example_validates_with_stand_ins(path, stand_in_models, tmp_path, monkeypatch):
     jobs = read_written(path).jobs
     made = {f"job:{job['name']}" for job in jobs}
@@ -50,8 +52,13 @@ def test_every_example_validates_with_stand_ins(path, stand_in_models, tmp_path,
 
 @pytest.mark.parametrize("path", PATHS, ids=named)
 def test_every_lens_that_an_example_names_is_published_or_fitted_in_its_folder(path):
-    fits = {spec.name: spec for file in path.parent.glob("*.yaml") for spec in read_specs(file) if spec.kind == "fit"}
-    for spec in read_specs(path):
+    fits = {
+        spec.name: spec
+        for file in path.parent.glob("*.yaml")
+        for spec in read_specs(file, trust_code=True)
+        if spec.kind == "fit"
+    }
+    for spec in read_specs(path, trust_code=True):
         for model in spec.chosen_models if getattr(spec, "lens", None) else ():
             kind, _, name = (model.lens or spec.lens).source.partition(":")
             if kind == "published":

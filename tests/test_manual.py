@@ -1,5 +1,6 @@
 """The manual is true: its commands, Python and queries run, its specs are valid, and its links lead somewhere."""
 
+import json
 import os
 import re
 import subprocess
@@ -43,6 +44,12 @@ def test_the_source_files_that_a_page_names_exist(page):
     folders = "|".join(path.name for path in ROOT.iterdir() if path.is_dir() and path.name.isalpha())
     named = re.findall(rf"`((?:{folders})/[\w/]+\.\w+)`", page.read_text())
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_readme_shows_the_notebooks_first_lines():
+    cells = json.loads((ROOT / "examples/notebook/first-idea.ipynb").read_text())["cells"]
+    first, second, *_ = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    assert blocks("../README.md", "py") == [f"{first}\n\n{second}\n"]
 
 
 def test_the_readme_leads_to_every_page():

@@ -17,6 +17,7 @@ from pydantic import (
     PlainValidator,
     SerializationInfo,
     ValidationInfo,
+    WithJsonSchema,
     model_validator,
 )
 
@@ -152,7 +153,7 @@ class CallSpec(Section):
 
     function: FunctionField
     """The function, as `file.py:name` or `package.module:name`. It is imported only with `--trust-code`."""
-    arguments: dict[str, JsonValue] = Field(default={}, alias="with")
+    arguments: Annotated[dict[str, JsonValue], WithJsonSchema({"type": "object"})] = Field(default={}, alias="with")
     """Its keyword arguments. They are not templates."""
 
     @model_validator(mode="before")

@@ -20,7 +20,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ..errors import InputError, quote
+from ..errors import InputError, about, quote
 from .source_reading import OWN_MODULE, code_in_file, code_in_module, code_in_text, is_installed
 from .user_code import SourceFile, UserCode
 
@@ -52,12 +52,15 @@ def code_of(function: Callable[..., Any]) -> UserCode:
         code = code_in_module(scope["__name__"], name) if in_a_package else code_in_file(path, name)
         if code.installed:
             return replace(code, live=function)
-        _definition(inner)  # It refuses a file that has changed.
+        with about(f"the function {quote(name)}"):
+            _definition(inner)  # It refuses a file that has changed.
         if _draft(function, name) == _draft(code.function, name):  # Else the program has changed one of its values.
             return replace(code, live=function)
     text, faults = _draft(function, name)
     if faults:
-        raise InputError(f"the function {quote(name)} can't be stored with a job: {faults[0]}. {_TO_A_FILE}")
+        raise InputError(
+            f"the function {quote(name)} can't be stored with a job: {faults[0].rstrip('.')}. {_TO_A_FILE}"
+        )
     folder = Path(scope["__file__"]).resolve().parent if "__file__" in scope else Path.cwd()
     return replace(code_in_text(SourceFile(OWN_MODULE, f"{name}.py", text), name, folder), live=function)
 
@@ -205,7 +208,9 @@ def _definition(function: FunctionType) -> tuple[ast.FunctionDef | ast.Lambda, s
         if _is_from_a_file(function) and code not in _within(
             compile(tree, code.co_filename, "exec", dont_inherit=True)
         ):
-            raise InputError(f"is not what {quote(code.co_filename)} now holds, so import that again")
+            raise InputError(
+                f"differs from what {quote(code.co_filename)} now holds, as that has changed. Import it again."
+            )
         for node in reversed([*ast.walk(tree)]):  # The innermost first.
             if isinstance(node, ast.FunctionDef):
                 first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])

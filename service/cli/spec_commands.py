@@ -14,7 +14,7 @@ from .common_options import json_option, limit_option, set_option, spec_argument
 
 
 def _examples() -> dict[str, list[Path]]:
-    """Return the spec and item files of each bundled example, by the example's name."""
+    """Return the files of each bundled example, by the example's name."""
     examples = {}
     for entry in sorted(Path(str(files("jsvc.examples"))).glob("[!_.]*")):
         paths = sorted(entry.iterdir()) if entry.is_dir() else [entry]
@@ -44,7 +44,7 @@ def init(example: str, listing: bool, as_json: bool) -> None:
     if example not in examples:
         raise InputError(f"there is no example {quote(example)}. {suggest(example, examples)}")
     # Items that are here already are the user's own, which is what the starter is for.
-    wanted = [path for path in examples[example] if path.suffix == ".yaml" or not Path(path.name).exists()]
+    wanted = [path for path in examples[example] if path.suffix != ".csv" or not Path(path.name).exists()]
     if taken := [path.name for path in wanted if Path(path.name).exists()]:
         raise InputError(f"{quote(taken[0])} exists, and nothing was written. Move it, or use another folder.")
     written = [shutil.copyfile(path, path.name) for path in wanted]
@@ -53,7 +53,8 @@ def init(example: str, listing: bool, as_json: bool) -> None:
         return
     click.echo("\n".join(written))
     if len(specs := [name for name in written if name.endswith(".yaml")]) == 1:
-        terminal.say(f"Read it, and then run:  {terminal.program()} submit {specs[0]}")
+        trust = " --trust-code" * any(name.endswith(".py") for name in written)
+        terminal.say(f"Read it, and then run:  {terminal.program()} submit {specs[0]}{trust}")
 
 
 @click.command()

@@ -44,7 +44,8 @@ def load_activations(job: str, store: StorePath = None, **chosen: Any) -> Stored
     query = f"SELECT {', '.join(_INDEX)}, state FROM {rows} ORDER BY {order}"
     with sql.connect(Store(store), [job]) as connection:
         texts = {name: list(map(str, values)) for name, values in wanted.items()}
-        table: Any = connection.execute("SET arrow_large_buffer_size = true").execute(query, texts).to_arrow_table()
+        connection.execute("SET arrow_large_buffer_size = true")
+        table: Any = connection.sql(query, params=texts).to_arrow_table()
     if not len(table):
         lack = f"with {quote(chosen)}" if chosen else "at all. Add 'activations' to its spec, and submit that"
         raise InputError(f"job {quote(job)} has no activations {lack}.")

@@ -17,7 +17,7 @@ from ..grid import Grid
 from .spec_writing import write_try
 from .tries import Try
 
-_TEXT = "white-space:pre-wrap;text-align:left;vertical-align:top"
+_TEXT = "white-space:pre-wrap;text-align:left;vertical-align:top;padding:.3em .7em"
 _MOST_SHOWN = 20
 
 

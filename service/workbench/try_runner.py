@@ -67,6 +67,7 @@ class TryRunner:
         self.resources.start_afresh()
         trials = self._plan(spec, tried, {})
         engine, vectors = self._engine(), self.resources.used_vectors()
+        engine.forget_prompts()
         if vectors or engine.lens.vectors:
             change_vectors(engine, vectors)
         if units := (norms := MeanNorms(spec, trials)).units:

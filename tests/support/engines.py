@@ -11,10 +11,12 @@ from jsvc.schemas.edits.component import Component
 from jsvc.schemas.edits.interface.edit import Several
 from jsvc.schemas.edits.matched_random import MatchedRandom
 from jsvc.schemas.edits.patch import Patch
+from jsvc.schemas.edits.python_edit import PythonEdit
 from jsvc.schemas.edits.redirect import Redirect
 from jsvc.schemas.edits.scale import Scale
 from jsvc.schemas.edits.steer import Steer
 from jsvc.schemas.edits.swap import Swap
+from jsvc.schemas.functions.user_code import SourceFile, UserCode
 from jsvc.schemas.runtime.hardware import Placement, Site
 from jsvc.schemas.runtime.trials import Decoding, GenerateSetup, Key, ModelSource, Trial
 from jsvc.workers.engine import start_engine
@@ -23,6 +25,8 @@ EVERYWHERE = ((0, 256),)
 SITE = Site(Placement("single", 1, torch.cuda.is_available(), 0))
 MASKED = tuple(range(1, 256, 3))
 PROBES = {"probe": {layer: matrix[0] / matrix[0].norm() for layer, matrix in tiny.random_lens(seed=9).items()}}
+_BEND = "def bend(h, at, by):\n    return h + by * at.clean.roll(1, 1) + at.positions[:, None] % 3 * at.direction('a')"
+BEND = UserCode("bend", "1", (SourceFile("bend", "bend.py", _BEND),))
 
 
 def source(folder, dtype="float32"):
@@ -99,4 +103,7 @@ def every_edit(ids):
         "probe scale": Scale(*everywhere, (), 2.0, "probe"),
         "scale's component": Component(scale, (a, d), True),
         "own scale control": control(scale, "own"),
+        "raw steer": Steer(*everywhere, (), 2.0, (), "probe", raw=True),
+        "python": (own := PythonEdit(*everywhere, BEND, f'{{"by": {len(ids) / 50}}}', clean=True, lens=True)),
+        "python's control": control(own),
     }

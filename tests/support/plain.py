@@ -3,6 +3,7 @@
 It shares nothing with the engine but the trial's definition and the controls' random unit vectors.
 """
 
+import json
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -122,6 +123,11 @@ class Plain:
                 pair = self.columns(layer, edit.pair)
                 along = (pair / pair.norm(dim=0) if edit.of.unit else pair) @ other.shifts[at]
                 return along * other.changes[at].norm() / along.norm()
+            case "python":  # `bend`, in engines.py. The tiny tokenizer's "a" is token 64.
+                rolled = clean.states[layer][position].roll(1).double()
+                return json.loads(edit.arguments)["by"] * rolled + position % 3 * self.columns(layer, [64])[:, 0]
+            case "steer" if edit.raw:
+                return edit.strength * self.columns(layer, (), edit.vectors)[:, 0]
             case "steer":
                 columns = self.columns(layer, edit.tokens, edit.vectors)
                 along = (columns / columns.norm(dim=0)).sum(1)

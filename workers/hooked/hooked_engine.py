@@ -59,9 +59,13 @@ class HookedEngine:
         if self._unfinished:
             raise ValueError("the lens can't change while trials are unfinished.")
         self._lens = lens
-        self._preparer = EditPreparer(self._adapter, lens, self._entries, self._kernel)
-        self._prefixes = PrefixCache(self._adapter, lens, self._entries, self._kernel)
+        self.forget_prompts()
         self._empty_caches()
+
+    def forget_prompts(self) -> None:
+        """Drop the cached prefixes and the results of checks, so that earlier trials can't show in later ones."""
+        self._preparer = EditPreparer(self._adapter, self._lens, self._entries, self._kernel)
+        self._prefixes = PrefixCache(self._adapter, self._lens, self._entries, self._kernel)
 
     def abandon(self) -> None:
         """Forget all units, even half way through a step, and be idle."""
@@ -275,7 +279,9 @@ class HookedEngine:
         self._leave(active)
 
     def _fail(self, active: ActiveTrial, error: str) -> None:
-        self._outputs.give_up(active.unit, active.trial.key, error, active.unusable)
+        self._outputs.give_up(
+            active.unit, active.trial.key, str(active.fault or error), isinstance(active.fault, Unusable)
+        )
         self._leave(active)
 
     def _leave(self, active: ActiveTrial) -> None:
@@ -303,10 +309,9 @@ def _blame(stream: Stream, rows: Sequence[Row], outcomes: Outcomes) -> None:
     """Give an error to each trial that needs a run which was not finite."""
     broken = {edit: row for edit, row in zip(stream.runs, rows, strict=True) if not outcomes[row].finite}
     for active in stream.trials:
-        if not active.error and (needed := [broken[edit] for edit in active.needs if edit in broken]):
-            fault = next(filter(None, map(outcomes.faults.get, needed)), None)
-            active.unusable = isinstance(fault, Unusable)
-            active.error = str(fault or "") or (
+        if needed := [broken[edit] for edit in active.needs if edit in broken]:
+            active.fault = active.fault or next(filter(None, map(outcomes.faults.get, needed)), None)
+            active.error = active.error or (
                 f"a hidden state or logit is not finite by position {stream.position + len(rows[0].ids) - 1}. "
                 "Check the model's weights and the lens."
             )

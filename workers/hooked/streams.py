@@ -58,8 +58,8 @@ class ActiveTrial:
     share_sum: float = 0.0
     edits_applied: int = 0
     error: str | None = None
-    unusable: bool = False
-    """Whether `error` drops its item, as a word without a token does, and is no failure."""
+    fault: Exception | None = None
+    """What went wrong in a user's function, if that is the cause of `error`."""
     read: int = 0
     """How many positions its results cover."""
 

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from studies import JSVC, changed, jsvc, save, snapshot
 
+from jsvc.schemas.functions.function_spec import FunctionReader
 from jsvc.schemas.loading import spec_reference
 from jsvc.schemas.loading.documents import read_documents
 from jsvc.schemas.loading.spec_files import read_specs, read_written
@@ -19,7 +20,7 @@ ROOT = Path(__file__).parents[3]
 def test_init_copies_an_example_that_reads_and_overwrites_nothing(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = jsvc("init", example).stdout.split()
-    assert names and all(read_specs(name) for name in names if name.endswith(".yaml"))
+    assert names and all(read_specs(name, trust_code=True) for name in names if name.endswith(".yaml"))
     Path(names[-1]).write_text("mine")
     before, again = snapshot(tmp_path), jsvc("init", example)
     assert again.exit_code == 2 and "exists" in again.stderr and snapshot(tmp_path) == before
@@ -34,7 +35,10 @@ def test_the_starter_takes_the_users_own_questions(tmp_path, monkeypatch):
 def test_the_schema_accepts_every_example_and_refuses_a_misspelt_key():
     validator = jsonschema.Draft202012Validator(json.loads(jsvc("schema").stdout))
     for path in (ROOT / "examples").rglob("*.yaml"):
-        for job in (*read_written(path).jobs, *(job for job, _ in read_documents(path))):
+        for job in (
+            *read_written(path, functions=FunctionReader(trusted=True)).jobs,
+            *(job for job, _ in read_documents(path)),
+        ):
             assert validator.is_valid(job), job["name"]
     demo = read_written(ROOT / "examples/demo.yaml").jobs[1]
     for path in ("sed", "formats.direct.stops", "conditions.ablated.gaurd"):

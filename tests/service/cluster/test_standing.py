@@ -9,13 +9,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 import tiny
+import torch
 from clusters import alive, ranks_under, wait_for
+from own_code import RESTATED, twins, write
 from studies import JSVC, changed, jsvc, plain_rows, save, study
 
-from jsvc.service import InputError, dry_run, list_jobs, query, status, submit
+from jsvc.service import InputError, dry_run, list_jobs, query, regrade, status, submit
 
 ROWS = "SELECT item, format, condition, seed, token_ids FROM generations ORDER BY ALL"
 
@@ -132,6 +135,30 @@ class TestWithAFolder:
         with pytest.raises(InputError, match=f"'{files[0]}' has a layer 9"):
             submit(first, tmp_path / "results")
         assert not files[0].exists()
+
+    def test_functions_and_vectors_reach_the_workers_by_themselves(self, cluster, lab, monkeypatch):
+        vector = torch.randn(tiny.WIDTH)
+        np.save(lab.folder / "vector.npy", vector)
+        write(lab.folder, RESTATED, "sums.py")
+        write(lab.folder, "from sums import project_out\nright = lambda text, gold, item: item.group == 'x'")
+        conditions = twins(f"{lab.folder}/own.py:project_out", "middle", "2-3")
+        steer = {"edit": "steer", "vectors": str(lab.folder / "vector.npy"), "scale": "raw", "strength": 1.0}
+        conditions["steer"] = steer
+        conditions["added"] = {"edit": "python", "function": lambda h, at, v: h + v, "with": {"v": vector}}
+        grade = {"by": "python", "function": f"{lab.folder}/own.py:right", "gold": "{answer}"}
+        spec = changed(lab.spec("generate", conditions=conditions, grade=grade), {"formats.raw.max_new_tokens": 6})
+
+        def say(message):
+            for name in ("own.py", "sums.py", "vector.npy") if message.startswith("Sent to") else ():
+                (lab.folder / name).unlink()
+
+        monkeypatch.setattr("jsvc.service.remote.head_calls.say", say)
+        with pytest.raises(InputError, match="--trust-code"):
+            submit(spec, lab.store)
+        (record,) = submit(spec, lab.store, trust_code=True)
+        rows = dict(lab.rows("SELECT condition, list(token_ids ORDER BY item) FROM generations GROUP BY ALL"))
+        assert rows["python"] == rows["ablate"] != rows["added"] == rows["steer"] and record.cells[0].accuracy == 0.5
+        assert regrade("job", lab.store, trust_code=True).trials == 48  # By the job's copy.
 
     def test_a_job_that_fails_on_the_head_exits_1(self, cluster, tmp_path, model_folder):
         (tmp_path / "results").mkdir()
