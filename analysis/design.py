@@ -45,6 +45,8 @@ class Labels(NamedTuple):
     """The parts of a key that the labels have: `model`, and those of `Key`."""
     values: list[tuple[tuple[str, ...], float | None]]
     boolean: bool
+    of_what: dict[str, list[str | None]]
+    """What was labelled, in the order of `values`, if the labels say: a `fingerprint`, or a hash of the `text`."""
 
     def key_of(self, model: str, key: Key) -> tuple[str, ...]:
         """Return what a trial's label stands under."""
@@ -70,9 +72,6 @@ class Design:
     items: Sequence[DesignItem]
     metrics: Mapping[str, str] = field(default_factory=dict)
     """Each one's SQL, which is empty for those in `functions` and `labels`."""
-    functions: Sequence[str] = ()
-    """The metrics that a user's function gives."""
-    labels: Mapping[str, Labels] = field(default_factory=dict)
     contrasts: Mapping[str, ContrastSpec] = field(default_factory=dict)
 
     clean: Sequence[str] = ("clean",)
@@ -86,8 +85,6 @@ class Design:
     """Cells whose accuracy a filter has fixed, and which are at the floor or the ceiling on purpose."""
 
     graded: bool = False
-    finds_answers: bool = True
-    """Whether the grader fills the column `answer`, as a user's function does not."""
     grade_at: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The shorter token limits at which each format is also graded."""
     candidates: Sequence[str] = ()
@@ -99,6 +96,12 @@ class Design:
     """The confirmatory contrasts of the whole spec file, where it has more jobs than this one."""
     seed: int = 0
     family: Family | None = None
+
+    functions: Sequence[str] = ()
+    """The metrics that a user's function gives."""
+    labels: Mapping[str, Labels] = field(default_factory=dict)
+    finds_answers: bool = True
+    """Whether the grader fills the column `answer`, as a user's function does not."""
 
     def cluster_numbers(self) -> NDArray[np.int64]:
         """Return, for each item, the number of what is resampled: its cluster, or else itself."""

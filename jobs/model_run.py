@@ -120,7 +120,12 @@ class ModelRun(ABC, Generic[SpecOfKind]):
 def changed(job: str, what: str) -> InputError:
     """Return the error that refuses a change on which a job's stored results depend."""
     of_grading = what.startswith(("grade.", "items: the gold answer"))
-    remedy = f"grade them anew with `jsvc regrade {job} --spec SPEC`" if of_grading else "give the job a new name"
+    trust = " --trust-code" * any(
+        sign in what for sign in ("grade.function", "grade.with", "'python'", "the grader gets")
+    )
+    remedy = (
+        f"grade them anew with `jsvc regrade {job} --spec SPEC{trust}`" if of_grading else "give the job a new name"
+    )
     return InputError(f"{what}, but the stored results of {quote(job)} depend on it. Undo the change, or {remedy}.")
 
 

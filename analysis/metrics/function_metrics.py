@@ -89,6 +89,7 @@ def _trials(
             name: NamedValues({column: row[label_of(name, column, design.candidates)] for column in SCORES})
             for name in design.candidates
         }
+        values = {"correct": scores["answer"]["rank"] == 1} | values if "answer" in scores else values
         later: dict[str, Callable[[], Any]] = {name: partial(best_rank, name, row[ROW]) for name in design.concepts}
         later |= {table: partial(lambda table: by_trial(table)[key], table) for table in design.side_tables}
         if limit != WHOLE:

@@ -10,13 +10,14 @@ formats:
 conditions:
   clean: {}
   ablated: {edit: ablate_top, k: 10, layers: late}
+  control: {edit: matched_random, of: ablated}
 ---
 name: judge
 kind: score
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 items:
   # The prompt has only the text, so the judge can't tell which condition wrote it.
-  query: SELECT item, condition, text FROM generations WHERE job = 'answers'
+  query: SELECT item, condition, seed, fingerprint, text FROM generations WHERE job = 'answers'
 formats:
   ask: {template: "Is this fluent English? Answer Yes or No.\n\n{text}"}
 candidates: {fluent: "Yes", garbled: "No"}

@@ -9,9 +9,10 @@ from ...analysis.design import Design, ModelTrials
 from ...analysis.results import Functions, analyse
 from ...schemas.errors import Damaged
 from ...schemas.runtime.records import JobRecord
+from ...schemas.runtime.trials import digest
 from ...storage.store import Store
 from .commit.grades import first_fault
-from .labels import check_labels
+from .labels import check_labels, check_what_was_labelled
 
 _FILE = "analysis.json"
 _GRADED = ("item", "format", "condition", "gold", "grade_error", "prefixes")
@@ -49,6 +50,9 @@ def conclude(
             f"`jsvc regrade {record.job} --trust-code`."
         )
         return
+    check_what_was_labelled(store, record.job, design, runs)
+    for model in record.models if design.labels else ():
+        model.provenance["labels"] = {name: digest(labels.values) for name, labels in design.labels.items()}
     results = analyse(store, record.job, design, runs, functions)
     record.cells, record.contrasts = results.cells, results.estimates
     record.result_warnings = [*results.warnings, *check_labels(design.labels, runs)]

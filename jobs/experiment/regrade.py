@@ -26,12 +26,11 @@ from ...schemas.spec.format_spec import FormatSpec
 from ...schemas.spec.grade_spec import GradeSpec
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
 from ...storage.store import Rows, Store, owners
-from ..model_run import settings_under
 from ..registration import differences
 from .commit.field_changes import altered_settings, differ, filled_in, readout_name, with_former_names
 from .commit.grades import Grades, first_fault
 from .conclusions import conclude, last_analysed, remember
-from .labels import check_labels
+from .labels import check_labels, check_what_was_labelled
 from .remeasure import functions_among, stored_metrics, with_metrics
 from .stored_functions import Calls, check_calls, note_functions, save_functions, with_its_function
 
@@ -92,6 +91,7 @@ def regrade(
             design = _with_items(analysed[0], record, rows[analysed[1][0].model], grade)
             check_design(design := with_metrics(design, store, job, metrics, measures))
             check_labels(design.labels, analysed[1])
+            check_what_was_labelled(store, job, design, analysed[1])
         if (
             grade
             and grade.function
@@ -114,7 +114,12 @@ def regrade(
         if analysed:
             if record.state == "failed" and not any(model.set_aside for model in record.models):
                 record.state, record.error = "done", None  # All its trials ran, so a grader or a metric had failed.
-            conclude(store, record, design, analysed[1], functions_among(metrics))
+            try:
+                conclude(store, record, design, analysed[1], functions_among(metrics))
+            except InputError as error:
+                record.state, record.error = "failed", str(error)
+                store.save_record(record)
+                raise
         elif record.state == "done":
             record.result_warnings.append("The job has no estimates until its spec is submitted again.")
         store.save_record(record)
@@ -240,7 +245,8 @@ def _record_the_change(
     changes += [f"the fields of {mended} items changed"] if mended else []
     record.spec |= new
     record.cells, record.contrasts, record.result_warnings = [], [], []
-    settings = settings_under("grade", grade.model_dump(context=IDENTITY) if grade else {"by": None})
+    options = grade.model_dump(context=IDENTITY) if grade else {"by": None}
+    settings = {f"grade.{name}": value for name, value in options.items()}
     for model in record.models:
         model.provenance["spec_hash"] = digest(record.spec)
         model.provenance["grader_version"] = GRADER_VERSION

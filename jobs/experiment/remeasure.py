@@ -50,7 +50,13 @@ def with_metrics(
 
     Labels whose file has gone, as a cluster's copy has, stay as the job last read them.
     """
-    gone = [name for name, metric in metrics.items() if not spec and name in design.labels and _has_gone(metric)]
+    gone = [
+        name
+        for name, metric in metrics.items()
+        if not spec and name in design.labels and design.labels[name].values and _has_gone(metric)
+    ]
+    for name in gone:
+        store.warn(f"the file of metrics.{name}.labels is not there, so the job keeps the labels that it last read.")
     labels = read_labels({name: metric for name, metric in metrics.items() if name not in gone}, store, job)
     labels |= {name: design.labels[name] for name in gone}
     contrasts = spec.contrasts if spec else design.contrasts

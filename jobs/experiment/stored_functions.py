@@ -55,4 +55,5 @@ def with_its_function(store: Store, record: JobRecord, place: str, section: Mapp
         identity = record.models[0].provenance.get("functions", {}).get(place, {}).get("source")
         if not identity or not (path := store.fetch(record.job, f"code/{identity}.json")):
             raise InputError(f"{quote(reference)} has gone, and so has the job's copy. Name a spec with --spec.")
+        store.warn(f"{quote(Function(reference).short)} is in no file here, so the job's own copy of it is used.")
         return {**section, "function": Function.unpacked(json.loads(path.read_text(encoding="utf-8")))}

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -18,11 +18,12 @@ from ...schemas.fields.vector_sources import VectorFile
 from .checkpoint import Checkpoint
 from .lens_sources import download
 
-# `arr_0`, `pc1` and `feature_7` are no layers, and `resid_pre` is the output of the block before.
+# `arr_0`, `pc1` and `features.7` are no layers, and `resid_pre` and `hidden_states` count from the block before.
 _OF_A_LAYER = re.compile(
-    r"((?:.*\.)??(?:(?:layers?|blocks?|direction|resid_post|[hlu])[._-]?)?)([0-9]{1,4})(\.(?!.*(?:pre|input))\D*)?",
-    re.I,
+    r"((?:(?:.*\.)?(?:layers?|blocks?|direction|resid_post|[hlu])[._-]?)?)([0-9]{1,4})(\.(?:hook_)?(?:resid_post|output))?",
+    re.IGNORECASE,
 )
+_HINTS_AT_A_LAYER = re.compile(r"-[0-9]+|.*(layer|block|hidden|resid).*[0-9].*", re.IGNORECASE)
 
 ByLayer = dict[int, NDArray[np.float32]]
 
@@ -43,10 +44,11 @@ class PlannedVectors:
         """Return each layer's array, and its index along that array's axis of layers, if it has one."""
         key = self._source.key
         chosen = {name: entry for name, entry in entries.items() if not key or name.startswith(f"{key}.")}
+        within = {name.removeprefix(f"{key}."): entry for name, entry in chosen.items()}
         if not chosen and key not in entries:
             advice = "It is one array with no name, so drop 'key'." if "" in entries else suggest(str(key), entries)
             raise InputError(f"it has no entry {quote(key)}. {advice}")
-        if key not in entries and (by_layer := _by_layer(chosen)):
+        if key not in entries and (by_layer := _by_layer(chosen) or _by_layer(within)):
             if max(by_layer) >= self._depth:
                 raise InputError(f"it has a layer {max(by_layer)}, but the model has layers 0-{self._depth - 1}.")
             for entry in by_layer.values():
@@ -55,6 +57,11 @@ class PlannedVectors:
         if key not in entries and len(chosen) > 1:
             listed = ", ".join(f"{name} {list(entry.shape)}" for name, entry in list(chosen.items())[:12])
             raise InputError(f"it has {len(chosen)} entries, which are not one for each layer: {listed}. Give a 'key'.")
+        if not key and _HINTS_AT_A_LAYER.fullmatch(name := next(iter(chosen))):
+            raise InputError(
+                f"it is not clear which block's output its entry {quote(name)} is for. Give that as the 'key', and "
+                "the block, from 0, as the 'layers'."
+            )
         entry = entries[key] if key and key in entries else next(iter(chosen.values()))
         layered = self._has_layers(entry, allowed=True)
         return {layer: (entry, layer if layered else None) for layer in range(self._depth)}
@@ -95,15 +102,27 @@ class PlannedVectors:
         """
         row = self._source.row
         with about(f"vectors: {self._source.path!r}"):
-            if isinstance(row, str) and not re.fullmatch(r"[0-9]{1,9}", text := render(row, item.fields).strip()):
-                raise InputError(f"the row of item {quote(item.id)} is {quote(text)}, not a number from 0.")
-            return self._named(int(text) if isinstance(row, str) else row, tuple(layers), as_stored)
+            if isinstance(row, str):
+                with about(f"item {quote(item.id)}"):
+                    text = render(row, item.fields).strip().removesuffix(".0")  # As pandas writes a column with gaps.
+                if not re.fullmatch(r"[0-9]{1,9}", text):
+                    raise InputError(f"the row of item {quote(item.id)} is {quote(text)}, not a number from 0.")
+                row = int(text)
+            return self._named(row, tuple(layers), as_stored)
+
+    def hashes(self, layers: Collection[int]) -> dict[int, str]:
+        """Return a hash of the vector at each of these layers that it has. Of rows that differ by item, the first's."""
+        row = 0 if isinstance(self._source.row, str) else self._source.row
+        vectors = {layer: self._read(*self._places[layer], row) for layer in self.layers if layer in layers}
+        return {layer: hashlib.sha256(vector.tobytes()).hexdigest()[:12] for layer, vector in vectors.items()}
 
     def _name_vectors(self, row: int | None, layers: tuple[int, ...], as_stored: bool) -> tuple[str, ByLayer]:
         vectors, by_item = {layer: self._read(*self._places[layer], row) for layer in layers}, self._is_by_item
+        which = "the vector" if row is None else f"row {row}"
+        if not all(np.isfinite(vector).all() for vector in vectors.values()):
+            raise InputError(f"{which} has values that are not finite.")
         zeros = [layer for layer, vector in vectors.items() if not vector.any()]
         if zeros and (not as_stored or len(zeros) == len(layers)):
-            which = "the vector" if row is None else f"row {row}"
             raise (Unusable if by_item else InputError)(f"{which} is all zeros at layer {zeros[0]}")
         hashed = hashlib.sha256(b"".join(b"%d:%b" % (layer, vector.tobytes()) for layer, vector in vectors.items()))
         return (OF_AN_ITEM if by_item else "file:") + hashed.hexdigest()[:24], vectors
@@ -118,10 +137,7 @@ class PlannedVectors:
             raise InputError(f"there is no row {row}: it has {count:,} rows, numbered from 0.")
         index: dict[int, int | slice] = dict(zip(axes, [n for n in (layer, row) if n is not None], strict=True))
         index[along] = slice(None)
-        vector = entry.read(tuple(index.get(axis, 0) for axis in range(len(entry.shape))))
-        if not np.isfinite(vector).all():
-            raise InputError(f"{'a vector' if row is None else f'row {row}'} has values that are not finite.")
-        return vector
+        return entry.read(tuple(index.get(axis, 0) for axis in range(len(entry.shape))))
 
 
 def _by_layer(entries: Mapping[str, Entry]) -> dict[int, Entry] | None:

@@ -16,7 +16,7 @@ import torch
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 from safetensors import safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from ...schemas.errors import InputError, first_line
 from .containers import OLD_TORCH
@@ -93,10 +93,12 @@ def _held(array: Any) -> Entry:
 
 def _in_torch(stored: Any, name: str = "") -> Iterator[tuple[str, Entry]]:
     """Yield the tensors within what torch has loaded. Nested keys are joined by dots."""
-    if isinstance(stored, list | tuple) and len({getattr(part, "shape", None) for part in stored} | {None}) == 2:
+    if isinstance(stored, list | tuple) and any(isinstance(part, torch.Tensor) for part in stored):
+        if len({getattr(part, "shape", None) for part in stored}) > 1:
+            raise InputError("it has a list whose entries are not tensors of one shape. Save a mapping by layer.")
         stored = torch.stack(list(stored))
     if isinstance(stored, torch.Tensor):
-        yield name, _held(stored)
+        yield name, _held(stored if stored.layout == torch.strided else stored.to_dense())
     for key, inner in stored.items() if isinstance(stored, dict) else ():
         yield from _in_torch(inner, f"{name}.{key}".removeprefix("."))
 
@@ -144,7 +146,7 @@ def write_vectors(
     """Write a vector for each layer, in the kind of file that `suffix` names, so that `open_vectors` finds them."""
     named = {f"layer.{layer}": vector for layer, vector in vectors.items()}
     if suffix == ".safetensors":
-        save_file(named, path, metadata)
+        path.write_bytes(save(named, metadata))  # `save_file` would let no one else read it.
     elif suffix == ".gguf":
         from gguf import GGUFWriter
 

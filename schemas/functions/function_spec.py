@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -12,18 +13,18 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    JsonValue,
     PlainSerializer,
     PlainValidator,
     SerializationInfo,
     ValidationInfo,
-    WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
 from ..errors import InputError, quote
 from ..fields.field_types import Section, absolute, wants_identity
-from .live_functions import code_of, code_to_try, name_of
+from .drafting import name_of
+from .live_functions import code_of, code_to_try
 from .source_reading import code_in_file, code_in_module
 from .user_code import SourceFile, UserCode
 
@@ -59,7 +60,7 @@ class Function:
 
     def packed(self) -> dict[str, Any]:
         """Return it as JSON data, with its source."""
-        return {"reference": self.reference, "code": asdict(replace(self.code, live=None))}
+        return {"reference": self.reference, "code": asdict(replace(self.code, live=None, draft=None))}
 
     @classmethod
     def unpacked(cls, packed: Mapping[str, Any]) -> "Function":
@@ -147,14 +148,21 @@ FunctionField = Annotated[Function, PlainValidator(_located, json_schema_input_t
 class CallSpec(Section):
     """A section that calls a user's function."""
 
-    model_config = ConfigDict(serialize_by_alias=True, allow_inf_nan=False)
+    model_config = ConfigDict(serialize_by_alias=True)
     called_with: ClassVar[tuple[str, ...]]
     """The names of the arguments that jsvc gives it."""
 
     function: FunctionField
     """The function, as `file.py:name` or `package.module:name`. It is imported only with `--trust-code`."""
-    arguments: Annotated[dict[str, JsonValue], WithJsonSchema({"type": "object"})] = Field(default={}, alias="with")
+    arguments: dict[str, Any] = Field(default={}, alias="with")
     """Its keyword arguments. They are not templates."""
+
+    @field_validator("arguments")
+    @classmethod
+    def _can_be_stored(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        for name in (name for name, value in arguments.items() if not _is_json(value)):
+            raise InputError(f"{quote(name)} is no finite number, text, truth value, list or mapping by text.")
+        return deepcopy(arguments)
 
     @model_validator(mode="before")
     @classmethod

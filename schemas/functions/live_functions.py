@@ -1,236 +1,82 @@
-"""From a function object, such as one from a notebook's cell, to source that stands alone.
+"""From a function object, such as one from a notebook's cell, to code that a job can hash, store and send.
 
-A job must be able to store its function, hash it, and send it to a worker. So the function is written out with all
-that it takes from outside: imports, other functions, and the present values of numbers, texts and tensors.
+The object and its source must not differ, or a job's rows would not be what its hash says.
 """
 
-import ast
-import dis
 import inspect
-import linecache
-import math
 import sys
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 from ..errors import InputError, about, quote
-from .source_reading import OWN_MODULE, code_in_file, code_in_module, code_in_text, is_installed
+from .drafting import Draft, definition, draft_of, is_from_a_file, literal_of, name_of, operands
+from .own_modules import is_installed
+from .source_reading import OWN_MODULE, code_in_file, code_in_module, code_in_text
 from .user_code import SourceFile, UserCode
-
-# The source goes to a replica with every unit.
-_MOST_NUMBERS = 200_000
-_TO_A_FILE = "Put the function in a file that makes all that it needs, and name it as file.py:name."
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    """Return the name that messages and files give a function."""
-    name = getattr(function.func if isinstance(function, partial) else function, "__name__", type(function).__name__)
-    return name if name.isidentifier() else "function"
 
 
 def code_to_try(function: Callable[..., Any]) -> UserCode:
     """Return any callable for one use in this process. It equals no other, as what it uses may have changed."""
     code = getattr(inspect.unwrap(function.func if isinstance(function, partial) else function), "__code__", None)
-    attributes = tuple(_operands(code, "LOAD_ATTR", "LOAD_METHOD")) if code else ()
-    return UserCode(name_of(function), uuid.uuid4().hex, attributes=attributes, live=function)
+    attributes, name = tuple(operands(code, "LOAD_ATTR", "LOAD_METHOD")) if code else (), name_of(function)
+    return UserCode(name, uuid.uuid4().hex, attributes=attributes, live=function, draft=draft_of(function, name))
 
 
-def code_of(function: Callable[..., Any]) -> UserCode:
-    """Return a function with its source. One that is just as its file makes it is the same as `file.py:name`."""
-    name, inner = name_of(function), inspect.unwrap(function)
-    scope = getattr(inner, "__globals__", {})
-    if scope.get(name) is function and scope["__name__"] != "__main__" and _is_from_a_file(inner):
-        path = Path(scope["__file__"]).resolve()
-        in_a_package = scope.get("__package__") or is_installed(path)
-        code = code_in_module(scope["__name__"], name) if in_a_package else code_in_file(path, name)
-        if code.installed:
-            return replace(code, live=function)
-        with about(f"the function {quote(name)}"):
-            _definition(inner)  # It refuses a file that has changed.
-        if _draft(function, name) == _draft(code.function, name):  # Else the program has changed one of its values.
-            return replace(code, live=function)
-    text, faults = _draft(function, name)
-    if faults:
-        raise InputError(
-            f"the function {quote(name)} can't be stored with a job: {faults[0].rstrip('.')}. {_TO_A_FILE}"
-        )
-    folder = Path(scope["__file__"]).resolve().parent if "__file__" in scope else Path.cwd()
-    return replace(code_in_text(SourceFile(OWN_MODULE, f"{name}.py", text), name, folder), live=function)
+def code_of(function: Callable[..., Any], draft: Draft | None = None) -> UserCode:
+    """Return a function with its source: as it is now, or as an earlier `draft` has it.
+
+    One that is just as its file makes it is the same as `file.py:name`.
+    """
+    name, scope = name_of(function), getattr(inspect.unwrap(function), "__globals__", {})
+    draft = draft or draft_of(function, name)
+    with about(f"the function {quote(name)} can't be stored with a job"):
+        if not (code := _of_its_file(function, name, scope, draft)):
+            if draft.faults:
+                remedy = "Put the function in a file that makes all that it needs, and name it as file.py:name."
+                raise InputError(f"{draft.faults[0].rstrip('.')}. {remedy}")
+            folder = Path(scope["__file__"]).resolve().parent if "__file__" in scope else Path.cwd()
+            code = code_in_text(SourceFile(OWN_MODULE, f"{name}.py", draft.text), name, folder)
+        _refuse_changed_modules(code)
+    return replace(code, live=function)
 
 
-def _draft(function: Callable[..., Any], name: str) -> tuple[str, list[str]]:
-    """Return the source of a module that has the function under `name`, and what could not be written into it."""
-    inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
-    writer = _ModuleWriter(getattr(inner, "__globals__", {}))
-    writer.define(name, function)
-    return "\n\n\n".join(filter(None, ["\n".join(sorted(writer.imports)), *writer.statements])) + "\n", writer.faults
+def _of_its_file(function: Callable[..., Any], name: str, scope: dict[str, Any], draft: Draft) -> UserCode | None:
+    inner = inspect.unwrap(function)
+    if scope.get(name) is not function or scope["__name__"] == "__main__" or not is_from_a_file(inner):
+        return None
+    path = Path(scope["__file__"]).resolve()
+    in_a_package = scope.get("__package__") or is_installed(path)
+    code = code_in_module(scope["__name__"], name) if in_a_package else code_in_file(path, name)
+    if code.installed:
+        return code
+    definition(inner)  # It refuses a file that has changed.
+    return code if draft == draft_of(code.function, name) else None  # Else the program has changed one of its values.
 
 
-class _ModuleWriter:
-    """Collects the statements that give some names their present values. `scope` is the function's own globals."""
-
-    def __init__(self, scope: dict[str, Any]) -> None:
-        self._scope = scope
-        self._defined: dict[str, Any] = {}
-        self.imports: set[str] = set()
-        self.statements: list[str] = []
-        self.faults: list[str] = []
-
-    def define(self, name: str, value: Any) -> None:
-        """Add what gives `name` this value, after all that it needs."""
-        if name in self._defined:
-            if self._defined[name] is not value:
-                self.faults.append(f"it uses two things that are both named {quote(name)}")
-            return
-        self._defined[name] = value
-        try:
-            if isinstance(value, partial):
-                self._partial(name, value)
-            elif isinstance(value, ModuleType):
-                self.imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
-            elif self._is_own(value):
-                self._function(name, value)
-            elif module := _module_that_has(value):
-                self.imports.add(f"from {module} import {value.__name__}" + f" as {name}" * (name != value.__name__))
-            else:
-                self.statements.append(f"{name} = {self._literal(value)}")
-        except InputError as error:
-            self.faults.append(f"{quote(name)} {error}")
-
-    def _is_own(self, value: Any) -> bool:
-        inner = inspect.unwrap(value) if callable(value) else value
-        return isinstance(inner, FunctionType) and inner.__globals__ is self._scope
-
-    def _partial(self, name: str, bound: partial[Any]) -> None:
-        values = [*map(self._literal, bound.args), *(f"{key}={self._literal(v)}" for key, v in bound.keywords.items())]
-        if (inner := name_of(bound)) == name:  # The name is taken over by the partial.
-            del self._defined[name]
-        self.define(inner, bound.func)
-        self.imports.add("import functools")
-        self.statements.append(f"{name} = functools.partial({', '.join([inner, *values])})")
-
-    def _function(self, name: str, value: Any) -> None:
-        function = inspect.unwrap(value)
-        node, text = _definition(function)
-        is_named = isinstance(node, ast.FunctionDef) and node.name == name
-        if value is not function and not getattr(node, "decorator_list", None):
-            raise InputError("is wrapped by another function, and not by a decorator")
-        defaults = filter(None, (*node.args.defaults, *node.args.kw_defaults))
-        if node.col_offset or not is_named or not all(isinstance(default, ast.Constant) for default in defaults):
-            text = self._rewritten(name, node, function)
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        outside = self._scope | {free: cell.cell_contents for free, cell in cells}
-        for used in _operands(compile(text, "", "exec", dont_inherit=True), "LOAD_GLOBAL", "LOAD_NAME"):
-            if used in outside and not (used == name and outside[used] is value):
-                self.define(used, outside[used])
-        self.statements.append(text)
-
-    def _rewritten(self, name: str, node: ast.FunctionDef | ast.Lambda, function: FunctionType) -> str:
-        """Return a definition under `name`, at the margin, and with the values that its defaults had."""
-
-        def parsed(value: Any) -> ast.expr:
-            return ast.parse(self._literal(value), mode="eval").body
-
-        arguments, keywords = node.args, function.__kwdefaults__ or {}
-        arguments.defaults = list(map(parsed, function.__defaults__ or ()))
-        arguments.kw_defaults = [parsed(keywords[a.arg]) if a.arg in keywords else None for a in arguments.kwonlyargs]
-        if isinstance(node, ast.Lambda):
-            return f"{name} = {ast.unparse(node)}"
-        node.name, node.returns = name, None
-        for inner in ast.walk(node):
-            if isinstance(inner, ast.arg):
-                inner.annotation = None
-            elif isinstance(inner, ast.Nonlocal):
-                raise InputError(f"changes the variable {quote(inner.names[0])} of the function around it")
-        return ast.unparse(node)
-
-    def _literal(self, value: Any) -> str:
-        """Return an expression for a value, exactly."""
-        kind, library = type(value), type(value).__module__.partition(".")[0]
-        if kind is float and not math.isfinite(value):
-            return f"float('{value}')"
-        if value is None or kind in (bool, int, float, str, bytes, range, slice):
-            return repr(value)
-        if kind in (list, tuple, set, frozenset):
-            parts = ", ".join(
-                sorted(map(self._literal, value)) if kind in (set, frozenset) else map(self._literal, value)
-            )
-            return f"[{parts}]" if kind is list else f"{kind.__name__}([{parts}])"
-        if isinstance(value, dict) and library in ("builtins", "jsvc"):
-            return f"{{{', '.join(f'{self._literal(key)}: {self._literal(inner)}' for key, inner in value.items())}}}"
-        if library in ("torch", "numpy") and hasattr(value, "tolist"):
-            if (count := math.prod(value.shape)) > _MOST_NUMBERS:
-                raise InputError(f"holds {count:,} numbers, and the limit is {_MOST_NUMBERS:,}")
-            self.define(library, sys.modules[library])
-            numbers = self._literal(value.tolist())
-            if library == "numpy":
-                return f"numpy.array({numbers}, {str(value.dtype)!r})" + "[()]" * (kind.__name__ != "ndarray")
-            device = f", device={value.device.type!r}" * (value.device.type != "cpu")
-            return f"torch.tensor({numbers}, dtype={value.dtype}{device})"
-        if library in ("re", "pathlib") and kind.__name__ in ("Pattern", "PosixPath"):
-            self.define(library, sys.modules[library])
-            return (
-                f"pathlib.Path({str(value)!r})"
-                if library == "pathlib"
-                else f"re.compile({value.pattern!r}, {value.flags})"
-            )
-        raise InputError(f"is or holds a {kind.__name__}, which can't be written as source")
+def _refuse_changed_modules(code: UserCode) -> None:
+    """Refuse a function whose modules, as this process has them, are not what their files would make."""
+    fresh = code.imported_modules()
+    for file in code.files[1:]:
+        module = sys.modules.get(file.module)
+        if not module or Path(vars(module).get("__file__") or "/").resolve() != Path(file.path).resolve():
+            continue
+        for name, made in vars(fresh[file.path]).items():
+            if not name.startswith("__") and _differ(made, vars(module).get(name)):
+                raise InputError(
+                    f"{file.module}.{name} is not what {quote(file.path)} makes it, as one of them has changed since "
+                    f"the import. Put what you mean in that file, and run importlib.reload({file.module})."
+                )
 
 
-def _module_that_has(value: Any) -> str | None:
-    """Return the module from which a function or a class can be imported."""
-    module = getattr(value, "__module__", None) if callable(value) else None
-    held = getattr(sys.modules.get(module or ""), getattr(value, "__name__", ""), None) if module else None
-    return module if held is value and module != "__main__" else None
-
-
-def _is_from_a_file(function: Any) -> bool:
-    """Say whether Python compiled a function from its file as it was written, which a notebook or pytest does not."""
-    scope = function.__globals__
-    return type(scope.get("__loader__")) is SourceFileLoader and scope["__file__"] == function.__code__.co_filename
-
-
-def _definition(function: FunctionType) -> tuple[ast.FunctionDef | ast.Lambda, str]:
-    """Return a function's syntax tree and its lines."""
-    code = function.__code__
-    linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename)
-    spots = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
-    with suppress(SyntaxError):
-        tree = ast.parse("".join(lines))
-        if _is_from_a_file(function) and code not in _within(
-            compile(tree, code.co_filename, "exec", dont_inherit=True)
-        ):
-            raise InputError(
-                f"differs from what {quote(code.co_filename)} now holds, as that has changed. Import it again."
-            )
-        for node in reversed([*ast.walk(tree)]):  # The innermost first.
-            if isinstance(node, ast.FunctionDef):
-                first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-                if (node.name, first) == (code.co_name, code.co_firstlineno):
-                    return node, "".join(lines[first - 1 : node.end_lineno]).rstrip()
-            elif isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno):
-                start, end = (node.body.lineno, node.body.col_offset), (node.end_lineno, node.end_col_offset)
-                if spots and start <= min(spots[1:] or spots) <= max(spots) <= end:  # A line may have several.
-                    return node, ""
-    raise InputError("has no source that Python has kept")
-
-
-def _within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _within(inner)
-
-
-def _operands(code: CodeType, *operations: str) -> list[str]:
-    """Return the names that these operations load, in some code and in the functions within it."""
-    steps = (step for inner in _within(code) for step in dis.get_instructions(inner))
-    return list(dict.fromkeys(step.argval for step in steps if step.opname in operations))
+def _differ(made: Any, held: Any) -> bool:
+    if isinstance(made, FunctionType) and isinstance(held, FunctionType):
+        made, held = inspect.unwrap(made), inspect.unwrap(held)
+        return made.__code__ != held.__code__ or literal_of(made.__defaults__) != literal_of(held.__defaults__)
+    if isinstance(made, type) and isinstance(held, type) and made is not held:
+        return any(_differ(one, vars(held).get(name)) for name, one in vars(made).items() if name != "__module__")
+    return made is not held and literal_of(made) != literal_of(held)

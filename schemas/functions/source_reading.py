@@ -8,7 +8,6 @@ import ast
 import hashlib
 import json
 import sys
-import sysconfig
 import tokenize
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec, resolve_name
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, quote
+from .own_modules import is_installed, own_folders
 from .user_code import SourceFile, UserCode
 
 OWN_MODULE = "__function__"
@@ -31,34 +31,30 @@ def code_in_file(path: Path, name: str) -> UserCode:
 
 
 def code_in_module(module: str, name: str) -> UserCode:
-    """Return the function of a module that Python could import, which may import others of its package."""
+    """Return the function of a module that Python could import."""
     top = module.partition(".")[0]
     found = None if top == "__main__" else find_spec(top)  # Of a top-level name, this imports nothing.
     places = [*(found.submodule_search_locations or [found.origin or ""])] if found else []
     for root in (Path(place).parent for place in places if place):
         if files := _files_of(module, root):
             if not is_installed(root):
-                return code_in_text(files[-1], name, root, only=top)
+                return code_in_text(files[-1], name, root)
             return UserCode(name, _hash(_shape(_needed(_parse(files[-1]), name))), (files[-1],), installed=True)
     raise InputError(f"there is no module {quote(module)} with Python source. For a file, write {module}.py:{name}.")
 
 
-def is_installed(path: Path) -> bool:
-    """Say whether a path is in Python's own library or an installed package."""
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or path.is_relative_to(
-        sysconfig.get_path("stdlib")
-    )
-
-
-def code_in_text(own: SourceFile, name: str, root: Path, only: str = "") -> UserCode:
-    """Return the function of a module's text, with the modules under `root` that it imports: any, or one package's."""
-    needed = _needed(tree := _parse(own), name)
-    used = sorted(_imported(own, needed, root, only).values())
-    trees = [*needed, *map(_parse, used)]
-    attributes = {node.attr for part in trees for node in ast.walk(part) if isinstance(node, ast.Attribute)}
-    identity = _hash([_shape(needed), [(file.module, _shape(_parse(file))) for file in used]])
-    # The whole file runs, so even the imports that the function does not need must travel.
-    return UserCode(name, identity, (own, *_imported(own, tree.body, root, only).values()), (*sorted(attributes),))
+def code_in_text(own: SourceFile, name: str, root: Path) -> UserCode:
+    """Return the function of a module's text, with the user's modules that it imports. `root` is searched first."""
+    roots, needed = [root, *own_folders()], _needed(tree := _parse(own), name)
+    # The whole file runs, so even the modules that the function does not use must travel, and what they do counts.
+    carried, used = (_imported(own, statements, roots) for statements in (tree.body, needed))
+    parts = {
+        module: _parse(file).body if module in used else _needed(_parse(file), "") for module, file in carried.items()
+    }
+    identity = _hash([_shape(needed), {module: shape for module, part in parts.items() if (shape := _shape(part))}])
+    nodes = (node for statements in (needed, *parts.values()) for part in statements for node in ast.walk(part))
+    attributes = sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)})
+    return UserCode(name, identity, (own, *carried.values()), tuple(attributes))
 
 
 def _read(module: str, path: Path) -> SourceFile:
@@ -107,14 +103,14 @@ def _only_defines(statement: ast.stmt) -> set[str]:
     return set()
 
 
-def _imported(own: SourceFile, statements: Sequence[ast.stmt], root: Path, only: str) -> dict[str, SourceFile]:
+def _imported(own: SourceFile, statements: Sequence[ast.stmt], roots: Sequence[Path]) -> dict[str, SourceFile]:
     """Return the user's modules that these statements import, directly or not, and the packages of `own`."""
     found: dict[str, SourceFile] = {}
     waiting = [own.module, *_imports(own, statements)]
     while waiting:
         top = (module := waiting.pop()).partition(".")[0]
-        if top == only or not (only or top in sys.stdlib_module_names):
-            for file in _files_of(module, root):
+        if top not in (*sys.stdlib_module_names, "jsvc"):
+            for file in next(filter(None, (_files_of(module, root) for root in roots)), ()):
                 if file.module != own.module and found.setdefault(file.module, file) is file:
                     waiting += _imports(file, _parse(file).body)
     return found

@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..errors import InputError, first_line, quote, suggest
+from .own_modules import is_own
 
 
 class SourceFile(NamedTuple):
@@ -50,6 +51,8 @@ class UserCode:
     """Whether it is part of an installed package, which is imported in the usual way."""
     live: Any = field(default=None, compare=False, repr=False)
     """The function itself, if the caller passed that. It does not leave the caller's process."""
+    draft: Any = field(default=None, compare=False, repr=False)
+    """Of a try: the function as source, with the values that it used then."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (self.name, self.identity, self.files, self.attributes, self.installed)
@@ -86,10 +89,22 @@ class UserCode:
             raise InputError(f"{quote(own.path)} has no function {quote(self.name)}. {suggest(self.name, names)}")
         return function
 
+    def imported_modules(self) -> dict[str, ModuleType]:
+        """Run the user's modules that its file imports, and return them by path."""
+        importer = _Importer(self.files)
+        try:
+            return {file.path: importer.module(file.module) for file in self.files[1:]}
+        except (Exception, SystemExit) as error:
+            raise InputError(f"importing what {quote(self.name)} uses {self.describe(error)}") from None
+
     def check_call(self, positional: Sequence[str], keywords: Mapping[str, Any]) -> None:
         """Load the function, and refuse it unless it takes these arguments."""
         try:
             inspect.signature(self.function).bind(*positional, **keywords)
+        except ValueError as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"{quote(self.name)} is built in. Call it from a function of your own.") from None
         except TypeError as error:
             call = ", ".join([*positional, *(f"{name}=…" for name in keywords)])
             raise InputError(f"it is called as {self.name}({call}), which fails: {error}.") from None
@@ -144,6 +159,7 @@ class _Importer:
     def __init__(self, files: Sequence[SourceFile]) -> None:
         self._files = {file.module: file for file in files}
         self._modules: dict[str, ModuleType] = {}
+        self._libraries: set[str] = set()
         self._prefix = f"_jsvc_user_{uuid.uuid4().hex}_"
 
     def module(self, name: str) -> ModuleType:
@@ -165,7 +181,14 @@ class _Importer:
     ) -> ModuleType:
         name = resolve_name("." * level + name, file.package)
         if name not in self._files:
-            return builtins.__import__(name, fromlist=fromlist)
+            library = builtins.__import__(name, fromlist=fromlist)
+            if name not in self._libraries and is_own(found := sys.modules[name]) and vars(found).get("__file__"):
+                raise ImportError(
+                    f"{name!r} is not installed, and was not on sys.path when the function was read, so a job could "
+                    "neither store it nor see it change. Put it beside this file, or on PYTHONPATH"
+                )
+            self._libraries.add(name)
+            return library
         module = self.module(name)
         for inner in (f"{name}.{part}" for part in fromlist or ()):
             if inner in self._files:

@@ -87,6 +87,7 @@ def _type(field: Schema, sections: Schema) -> str:
         return ", ".join(f"`{value}`" for value in values)
     name: str = field.get("type", "any")
     if holder := {"array": "list of", "object": "names to"}.get(name):
-        inner = _type(field.get("items") or field.get("additionalProperties", {}), sections)
+        held = field.get("items") or field.get("additionalProperties", True)
+        inner = _type({} if held is True else held, sections)
         return f"{holder} ({inner})" if "," in inner else f"{holder} {inner}"
     return {"string": "text", "boolean": "true or false"}.get(name, name)

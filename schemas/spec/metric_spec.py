@@ -1,5 +1,6 @@
 """A job's metrics, as written: SQL, a user's function, or labels from outside."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Discriminator, Tag
@@ -23,6 +24,8 @@ class LabelMetric(Section):
     """The table: a file's path, or a mapping as for `items`. It has `item`, and what else tells the trials apart."""
     column: Text | None = None
     """The column that holds the values. Default: the one named as the metric, or else the only one that is no key."""
+    optional: bool = False
+    """Go on without values while the file does not exist or the query finds no row, as before a job's first run."""
 
 
 def _form(given: Any) -> str:
@@ -34,6 +37,8 @@ def _form(given: Any) -> str:
 def _spelt_out(given: Any) -> Any:
     if isinstance(given, dict) and given.keys().isdisjoint({"function", "labels"}):
         raise InputError(f"{quote(given)} is no metric. Write SQL, {{function: file.py:name}} or {{labels: FILE}}.")
+    if isinstance(given, str) and re.fullmatch(r"\S+\.py:\w+", given):
+        raise InputError(f"{quote(given)} is no SQL. For a function, write {{function: {given}}}.")
     return {"function": given} if callable(given) else given
 
 

@@ -1,5 +1,6 @@
 """Takes hidden states and directions out of a store: a job's activations as an array, and a probe's as a file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -34,25 +35,33 @@ def load_activations(job: str, store: StorePath = None, **chosen: Any) -> Stored
     """
     for name in chosen.keys() - {*_INDEX}:
         raise InputError(f"activations have no column {quote(name)}. {suggest(name, _INDEX)}")
-    wanted = {
-        name: list(given) if isinstance(given, list | tuple | range | set) else [given]
-        for name, given in chosen.items()
-    }
+    wanted = {name: [*map(str, _listed(given))] for name, given in chosen.items()}
     conditions = "".join(f" AND {name}::TEXT IN (SELECT unnest(${name}))" for name in wanted)
     order = ", ".join(_INDEX).replace("item", "TRY_CAST(item AS HUGEINT), item")
     rows = f"activations NATURAL SEMI JOIN trials WHERE true{conditions}"
     query = f"SELECT {', '.join(_INDEX)}, state FROM {rows} ORDER BY {order}"
-    with sql.connect(Store(store), [job]) as connection:
-        texts = {name: list(map(str, values)) for name, values in wanted.items()}
+    with sql.connect(opened := Store(store), [job]) as connection:
         connection.execute("SET arrow_large_buffer_size = true")
-        table: Any = connection.sql(query, params=texts).to_arrow_table()
+        table: Any = connection.sql(query, params=wanted).to_arrow_table()
     if not len(table):
         lack = f"with {quote(chosen)}" if chosen else "at all. Add 'activations' to its spec, and submit that"
         raise InputError(f"job {quote(job)} has no activations {lack}.")
+    for name, values in wanted.items():
+        if lacking := set(values) - set(map(str, table[name].unique().to_pylist())):
+            raise InputError(
+                f"none of the chosen activations of job {quote(job)} has the {name} {quote(min(lacking))}."
+            )
+    if (state := opened.record(job).state) != "done":
+        opened.warn(f"job {quote(job)} is {state}, so these may not be all its activations.")
     if len(models := table["model"].unique()) > 1:
         raise InputError(f"job {quote(job)} has states of {quote(models.to_pylist())}. Choose one with model=.")
     numbers = table["state"].combine_chunks().flatten().to_numpy(zero_copy_only=False, writable=True)
     return StoredActivations(numbers.reshape(len(table), -1), table.drop_columns("state"))
+
+
+def _listed(given: Any) -> Iterable[Any]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
 
 
 def export_probe(

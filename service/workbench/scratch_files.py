@@ -27,8 +27,10 @@ class ScratchFiles:
         """Return a copy of a spec's section with a file in place of each tensor in `vectors`, and of listed `items`."""
         if key in ("vectors", "path") and (arrays := _arrays(section)):
             return self._save("vectors", ".safetensors", save(arrays))
-        if key == "items" and isinstance(section, list):
-            return self._save("items", ".jsonl", as_json_lines(section).encode())
+        if key == "items" and (isinstance(section, list) or hasattr(section, "to_numpy")):
+            return self._save("items", ".jsonl", as_json_lines(rows_of(section)).encode())
+        if isinstance(section, np.generic | np.ndarray | torch.Tensor | range):  # As a loop over strengths gives them.
+            return list(section) if isinstance(section, range) else section.tolist()
         if key == "with" and isinstance(section, Mapping):
             return dict(section)
         if isinstance(section, Mapping):
@@ -40,6 +42,11 @@ class ScratchFiles:
             (partial := path.with_suffix(".partial")).write_bytes(data)
             partial.replace(path)
         return str(path)
+
+
+def rows_of(given: Any) -> list[Any]:
+    """Return the rows of a data frame, or the entries of anything else."""
+    return given.to_dict("records") if hasattr(given, "columns") else list(given)
 
 
 def as_json_lines(rows: list[Any]) -> str:
@@ -54,6 +61,8 @@ def as_json_lines(rows: list[Any]) -> str:
 
 def _arrays(given: Any) -> dict[str, Any] | None:
     """Return a tensor, or a mapping from layers to tensors, as the entries of a file. Anything else gives None."""
+    if isinstance(given, list | tuple) and len({getattr(part, "shape", None) for part in given} - {None}) == 1:
+        given = torch.stack(list(map(torch.as_tensor, given)))
     by_layer = isinstance(given, Mapping) and all(isinstance(layer, int | np.integer) for layer in given)
     named = {f"layer.{layer}": vector for layer, vector in given.items()} if by_layer else {"vector": given}
     if not all(isinstance(value, torch.Tensor | np.ndarray) for value in named.values()):

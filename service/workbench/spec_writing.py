@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,9 @@ import yaml
 
 from ...schemas.errors import InputError, quote
 from ...schemas.functions.function_spec import FunctionReader, with_source
+from ...schemas.functions.live_functions import code_of
 from ...schemas.functions.source_reading import OWN_MODULE
+from ...schemas.functions.user_code import UserCode
 from ...schemas.loading.documents import EXPONENT
 from ...schemas.loading.spec_files import read_written
 from ...storage.atomic import atomically
@@ -44,10 +46,13 @@ def write_try(tried: Try, path: str | Path, overwrite: bool, fields: Mapping[str
     conditions = tried.spec["conditions"]
     spec = {"name": path.stem, **tried.spec, "items": [dict(item.fields) for item in tried.items]}
     spec["conditions"] = conditions if {} in conditions.values() else {"clean": {}} | conditions
-    spec = tried.scratch.in_place_of_values(spec | dict(fields))
-    read_written(spec, folder=tried.folder, functions=FunctionReader(trusted=True))  # Nothing is written if it is bad.
+    added = fields.get("conditions") if isinstance(fields.get("conditions"), Mapping) else None
+    spec |= dict(fields) | ({"conditions": spec["conditions"] | dict(added)} if added else {})
+    spec = tried.scratch.in_place_of_values(spec)
+    # Nothing is written if it is bad.
+    read_written(spec, folder=tried.folder, functions=FunctionReader(trusted=True, to_try=True))
 
-    files = _Files(tried, path)
+    files = _Files(tried, path, replaced=added or ())
     text = yaml.dump(
         files.written(spec, ()), Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120
     )
@@ -64,8 +69,9 @@ def write_try(tried: Try, path: str | Path, overwrite: bool, fields: Mapping[str
 class _Files:
     """Turns what lies in memory or in the scratch folder into files beside a spec."""
 
-    def __init__(self, tried: Try, spec: Path) -> None:
-        self._tried, self._spec = tried, spec
+    def __init__(self, tried: Try, spec: Path, replaced: Collection[str]) -> None:
+        """`replaced` are the conditions that are not the try's."""
+        self._tried, self._spec, self._replaced = tried, spec, replaced
         self.contents: dict[str, bytes] = {}
         """By path from the spec's folder."""
 
@@ -75,13 +81,13 @@ class _Files:
         if callable(section):
             section = {"function": section} if place[0] == "metrics" else {"edit": "python", "function": section}
         if isinstance(section, Mapping) and callable(section.get("function")):
-            function, arguments = with_source(section["function"], section.get("with", {}))
+            code, arguments = self._code(section, place)
             rest = {
                 name: self.written(inner, (*place, name))
                 for name, inner in section.items()
                 if name not in ("function", "with")
             }
-            return rest | {"function": self._function(function.code)} | ({"with": arguments} if arguments else {})
+            return rest | {"function": self._function(code)} | ({"with": arguments} if arguments else {})
         if key == "with" or not isinstance(section, Mapping | list | str | Path):
             return section
         if isinstance(section, Mapping):
@@ -94,6 +100,16 @@ class _Files:
         is_a_file = key in ("vectors", "path", "labels") or place == ("items",)
         return self._path(section) if is_a_file and not re.match("job:|hf://", str(section)) else str(section)
 
+    def _code(self, section: Mapping[str, Any], place: tuple[Any, ...]) -> tuple[UserCode, dict[str, Any]]:
+        """Return a section's function and its `with`: as they were in the try, if they are the try's."""
+        path = ".".join(
+            f"edits.{part}" if isinstance(part, int) and "edits" not in place else str(part) for part in place
+        )
+        if (call := self._tried.calls.get(path)) and place[1] not in self._replaced:
+            return code_of(call.function.code.live, call.function.code.draft), call.arguments
+        function, arguments = with_source(section["function"], section.get("with", {}))
+        return function.code, arguments
+
     def _path(self, given: str | Path) -> str:
         path = (self._tried.folder / Path(given).expanduser()).resolve()
         if path.parent == self._tried.scratch.folder:
@@ -102,7 +118,7 @@ class _Files:
         relative = os.path.relpath(path, self._spec.parent.resolve())
         return str(path) if relative.startswith("../..") else relative
 
-    def _function(self, code: Any) -> str:
+    def _function(self, code: UserCode) -> str:
         own = code.files[0]
         if own.module != OWN_MODULE:
             return f"{own.module}:{code.name}"

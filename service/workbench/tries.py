@@ -3,14 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ...prompts.items import Item
 from ...prompts.templates import ItemFields
 from ...schemas.errors import InputError, quote
-from .scratch_files import ScratchFiles, as_json_lines
+from ...schemas.functions.function_spec import CallSpec
+from .scratch_files import ScratchFiles, as_json_lines, rows_of
 
 FORMAT = "prompt"
 """The name of a try's one format."""
@@ -31,17 +32,25 @@ class Try:
     folder: Path
     """Where its relative paths start."""
     scratch: ScratchFiles
+    calls: dict[str, CallSpec] = field(default_factory=dict)
+    """Its functions as they were when it ran, by their path in the spec."""
 
 
-def items_of(prompts: Prompts) -> list[Item]:
+def is_one(prompts: Any) -> bool:
+    """Say whether this is one prompt, as a data frame's row is and its column is not."""
+    is_a_row = getattr(prompts, "ndim", 0) == 1 and hasattr(prompts, "keys") and prompts.index.inferred_type == "string"
+    return is_a_row or isinstance(prompts, str | Mapping) or not isinstance(prompts, Iterable)
+
+
+def items_of(prompts: Any) -> list[Item]:
     """Return prompts as items, with the ids that a file's rows would have."""
-    listed = [prompts] if isinstance(prompts, str | Mapping) or not isinstance(prompts, Iterable) else list(prompts)
-    if hasattr(prompts, "to_dict") and hasattr(prompts, "columns"):  # A data frame would give its columns' names.
-        listed = prompts.to_dict("records")
+    listed = [dict(prompts) if hasattr(prompts, "keys") else prompts] if is_one(prompts) else rows_of(prompts)
     if not listed:
         raise InputError("there is no prompt.")
     for prompt in (prompt for prompt in listed if not isinstance(prompt, str | Mapping)):
         raise InputError(f"a prompt is a text, or a mapping of an item's fields, and not {quote(prompt)}.")
+    if all(isinstance(prompt, Mapping) and prompt.keys() == {"role", "content"} for prompt in listed):
+        raise InputError("these are the turns of one conversation. Give them as messages=, with the prompt {}.")
     lines = as_json_lines([{"text": prompt} if isinstance(prompt, str) else dict(prompt) for prompt in listed])
     rows = list(map(json.loads, lines.split("\n")[:-1]))
     names = {name for row in rows for name in row}
@@ -84,6 +93,8 @@ def conditions_of(edit: Any) -> tuple[dict[str, Any], list[str]]:
 
 def named_words(words: Any, what: str) -> tuple[dict[str, Any], dict[str, str]]:
     """Return candidates or tracked words under names that a spec allows, and by those names as they were given."""
+    if not isinstance(words, Iterable):
+        raise InputError(f"{quote(words)} is no {what}, nor a list of them. Is an argument out of place?")
     pairs = (
         words.items()
         if isinstance(words, Mapping)

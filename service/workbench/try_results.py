@@ -1,5 +1,6 @@
 """What a workbench returns. Each result shows itself in a notebook, and turns into a data frame or a spec."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from html import escape
@@ -137,6 +138,9 @@ class HiddenStates(dict[int, Tensor], TryResult):
         super().__init__(states)
         self.positions, self.tokens, self.origin = positions, tokens, origin
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OrderedDict, (), None, None, iter(self.items())  # So that `torch.load` reads what `torch.save` wrote.
+
     def _rows(self) -> Iterator[dict[str, Any]]:
         for layer, states in self.items():
             for position, token, state in zip(self.positions, self.tokens, states.numpy(), strict=True):
@@ -153,6 +157,9 @@ Result = TypeVar("Result", bound=TryResult)
 class TryResults(list[Result], Generic[Result]):
     """The results of several prompts or edits, by prompt and then by edit. `results["name"]` takes one edit's."""
 
+    of_one_prompt = False
+    """Whether the try had one prompt, and no list. Only then is an edit's one result given bare."""
+
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, str):
             found = super().__getitem__(index)
@@ -160,7 +167,7 @@ class TryResults(list[Result], Generic[Result]):
         if not (chosen := TryResults(result for result in self if result.condition == index)):
             names = dict.fromkeys(result.condition for result in self)
             raise KeyError(f"there is no condition {quote(index)}. {suggest(index, names)}")
-        return chosen if len(chosen) > 1 else chosen[0]
+        return chosen[0] if self.of_one_prompt and len(chosen) == 1 else chosen
 
     def write_spec(self, path: str | Path, *, overwrite: bool = False, **fields: Any) -> Path:
         """Write the whole try as a spec file, with any further `fields`. Return its path."""

@@ -1,6 +1,8 @@
 """Keeps a workbench's model and lens loaded, and plans and runs each try on them."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +37,9 @@ class TryRunner:
         self._runner, self._is_ready = InProcessRunner(), False
         with about("model"):
             checkpoint = Checkpoint(spec.chosen_models[0], None, any(node.cards for node in self._runner.nodes()))
-        self.resources = ModelResources(spec, checkpoint, Store(store), {})
-        self._hashes = self.resources.lens.hashes(self.resources.lens.layers) if self.resources.has_lens else {}
+        self._read_resources = partial(ModelResources, spec, checkpoint, Store(store), {})
+        self.resources = self._read_resources()
+        self._hashes: dict[int, str] | None = None
         self.written = {"model": _shortest(checkpoint.spec, "id")} | (
             {"lens": _shortest(spec.lens, "source")} if spec.lens else {}
         )
@@ -51,6 +54,9 @@ class TryRunner:
 
     def _engine(self) -> HookedEngine:
         if not self._is_ready or not self._runner.engine:
+            before, self._hashes = self._hashes, self._reread_the_lens()
+            if before not in (None, self._hashes):
+                warnings.warn("The lens has changed in its file, and tries now use the new one.", stacklevel=5)
             lens, checkpoint = self.resources.lens, self.resources.checkpoint
             setup = GenerateSetup(checkpoint.source, lens.spec.fold_gain, lens.spec.centre, self.resources.words.masked)
             self._runner.load(setup, lens.matrices(self._hashes), checkpoint.revision)
@@ -58,15 +64,23 @@ class TryRunner:
         assert isinstance(self._runner.engine, HookedEngine)
         return self._runner.engine
 
+    def _reread_the_lens(self) -> dict[int, str]:
+        """Open the lens as it is now, which a job may have fitted anew, and return the hashes of its layers."""
+        if self._hashes is not None:
+            self.resources.lens = self._read_resources().lens
+        return self.resources.lens.hashes(self.resources.lens.layers) if self.resources.has_lens else {}
+
     def run(
         self, tried: Try, trusted: bool, finished: Callable[[Trial], Trial | None]
     ) -> list[tuple[Trial, Generation]]:
         """Run the trials that a try asks for, each as `finished` makes it. Refuse a prompt that a job would drop."""
         spec = _validated(tried.spec, FunctionReader(trusted, to_try=True))
-        check_calls(calls_in(spec))
+        tried.calls.update(calls_in(spec))
+        check_calls(tried.calls.items())
+        engine = self._engine()
         self.resources.start_afresh()
         trials = self._plan(spec, tried, {})
-        engine, vectors = self._engine(), self.resources.used_vectors()
+        vectors = self.resources.used_vectors()
         engine.forget_prompts()
         if vectors or engine.lens.vectors:
             change_vectors(engine, vectors)

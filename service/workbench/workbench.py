@@ -13,12 +13,12 @@ from ...jobs.experiment.plan.readout_trials import reading_of
 from ...schemas.errors import InputError, quote, suggest
 from ...schemas.loading.spec_files import SpecSource
 from ...schemas.runtime.trials import Generation, Trial
-from ...schemas.spec.format_spec import FormatSpec
+from ...schemas.spec.format_spec import FormatSpec, SamplingSpec
 from ...storage.store import StorePath
 from .. import api
 from ..grid import grid_fields
 from .scratch_files import ScratchFiles
-from .tries import FORMAT, Prompts, Try, conditions_of, items_of, named_words, names_arms
+from .tries import FORMAT, Prompts, Try, conditions_of, is_one, items_of, named_words, names_arms
 from .try_results import GeneratedText, HiddenStates, NextTokenScores, Origin, SubmittedJobs, TriedGrid, TryResults
 from .try_runner import TryRunner
 
@@ -93,7 +93,7 @@ class Workbench:
         **keywords: Any,
     ) -> Any:
         """Read the lens at each position. A result is a `Reader`'s grid. `track` is some words, or as in a spec."""
-        written, given = named_words(track, "word")
+        written, given = named_words(track or (), "word")
         readout = {"layers": layers, "top": top, "vocabulary": vocabulary, "track": written}
         resources = self._runner.resources
 
@@ -126,7 +126,7 @@ class Workbench:
             tensors = {layer: torch.from_numpy(array) for layer, array in states.items()}
             return HiddenStates(tensors, at, [texts[trial.prompt_ids[position]] for position in at], origin)
 
-        stored = {"layers": list(layers) if isinstance(layers, range) else layers, "positions": positions}
+        stored = {"layers": layers, "positions": positions}
         return self._try({"kind": "read", "activations": stored}, prompt, edit, keywords, result)
 
     def submit(self, spec: SpecSource, *, trust_code: bool | None = None, **options: Any) -> SubmittedJobs:
@@ -148,7 +148,12 @@ class Workbench:
     def _completed(self, job: Any) -> Any:
         if not isinstance(job, Mapping):
             return job
-        ours = {} if job.keys() & {"model", "models", "like"} else dict(self._runner.written)
+        written = self._runner.written
+        ours = (
+            {}
+            if job.keys() & {"models", "like"} or job.get("model", written["model"]) != written["model"]
+            else {**written}
+        )
         if job.get("kind") not in ("generate", "score", "read"):
             ours.pop("lens", None)
         return self._scratch.in_place_of_values(ours | dict(job))
@@ -186,6 +191,7 @@ class Workbench:
             return replace(trial, likeliest=top, kl=True) if top else trial
 
         results: TryResults[Any] = TryResults()
+        results.of_one_prompt = is_one(prompts)
         for trial, output in self._runner.run(tried, trusted, finished):
             given = tried.items[int(trial.item)].fields
             prompt = (
@@ -195,14 +201,14 @@ class Workbench:
             )
             results.append(result(trial, output, Origin(trial.key, str(prompt), tried)))
         _warn(self._runner.plan.warnings, level=4)
-        return (
-            results[0] if len(results) == 1 and isinstance(prompts, str | Mapping) and not names_arms(edit) else results
-        )
+        return results[0] if len(results) == 1 and results.of_one_prompt and not names_arms(edit) else results
 
 
 def _checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
     for name in keywords.keys() - {*_KEYWORDS, "seed", "trust_code"}:
         advice = "Use `submit` for that." if name in FormatSpec.model_fields else suggest(name, [*_KEYWORDS, "seed"])
+        if name in SamplingSpec.model_fields:
+            advice = f"Write sampling={{{name!r}: ...}}."
         raise InputError(f"a try takes no keyword {quote(name)}. {advice}")
     return dict(keywords)
 

@@ -64,7 +64,7 @@ class Plain:
             for single in edit.evaluated() if edit else ():
                 for other in ((ids, None), (ids, getattr(single, "of", None))):
                     self.forward(*other)
-                self.forward(getattr(single, "prompt", getattr(single, "donor", ids)), None)
+                self.forward(getattr(single, "prompt", getattr(single, "donor", ids)) or ids, None)
             run = self.runs[ids, edit] = Run()
             hook = partial(self.hook, ids, edit, run)
             hooks = [block.register_forward_hook(partial(hook, layer)) for layer, block in enumerate(self.blocks)]

@@ -42,6 +42,9 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
                 window = placed.layers.window if isinstance(placed.layers, Sweep) else None  # More windows extend it.
                 written["layers"] = f"windows of {window}" if window else describe_layers(plan.layers[source])
             settings |= settings_under(f"conditions.{source}", written)
+            for n, part in enumerate(several := spec.conditions[source].parts):
+                place = f"conditions.{source}" + f".{n}" * (len(several) > 1)
+                settings |= resources.file_decisions(place, part.probe, plan.layers.get(source, ()))
         cell = f"{form}.{name}"
         edits = [(edit, None) for (of_cell, _), edit in examples.items() if of_cell == cell]
         calls = (single.needs.function for edit, _ in edits if edit for single in edit.evaluated())
@@ -54,6 +57,10 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
         assert asked
         shown = asked.model_dump(exclude={"max_rows"}, context=IDENTITY) | {"layers": describe_layers(readout.layers)}
         settings = settings_under(f"readout (of {form})", shown)
+        for name, concept in asked.track.items():
+            settings |= resources.file_decisions(f"readout (of {form}).track.{name}", concept.vectors, readout.layers)
+        if spec.table == "readouts":  # Without one it stores rows of tokens alone, which a readout would replace.
+            settings = {f"readout (whether {form} has one)": not readout.states} | settings
         decisions[readout_name(form)] = settings | resources.decisions([(None, readout)])
     if spec.activations and (first := next(iter(plan.activations.values()), None)):
         shown = spec.activations.model_dump(include={"positions"}) | {"layers": describe_layers(first.readout.layers)}

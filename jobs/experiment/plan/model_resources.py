@@ -85,6 +85,11 @@ class ModelResources:
         name, self.from_files[name] = self._file(source).for_item(item, layers, as_stored)
         return name
 
+    def file_decisions(self, place: str, source: str | VectorFile | None, layers: Collection[int]) -> dict[str, str]:
+        """Return a hash of a file's vectors at each of these layers, so that a change is seen whatever items run."""
+        hashes = self._file(source).hashes(layers) if isinstance(source, VectorFile) else {}
+        return {f"{place}.vectors (the file's numbers at layer {layer})": value for layer, value in hashes.items()}
+
     def _available(self, asker: PlacedSpec | ReadoutSpec) -> tuple[Collection[int], str]:
         """Return the layers at which all that an edit or readout uses exists, and words for what limits them."""
         sources = [track.vectors for track in asker.track.values()] if isinstance(asker, ReadoutSpec) else [asker.probe]

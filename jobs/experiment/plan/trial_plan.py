@@ -1,6 +1,7 @@
 """From an experiment's spec, its items and one model to every trial."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import product
 
@@ -107,10 +108,12 @@ class TrialPlan:
                     resolver = ItemResolver(spec, name, item, self._prompters[name], self._resources, self._norms)
                 self.prompts[item.id, name] = resolver.prompt
                 trials += self._trials(item, name, resolver)
+                only_states = spec.activations and spec.readout_of(name) is spec.activations.as_readout
                 if spec.activations:
-                    with about("activations"):
+                    # Storing states beside an experiment must not change which items it has.
+                    with nullcontext() if only_states else suppress(Unusable), about("activations"):
                         activations[item.id, name] = resolver.activations(spec.activations)
-                if spec.activations and spec.readout_of(name) is spec.activations.as_readout:
+                if only_states:
                     readouts[item.id, name] = activations[item.id, name]  # One pass fills both tables.
                 elif asked := spec.readout_of(name):
                     with about("readout"):
@@ -154,6 +157,11 @@ class TrialPlan:
         if skipped := sorted(self._resources.skipped):
             count = len(skipped)
             self.warnings.append(f"{count} words of lists are no single token, and are skipped: {quote(skipped)}.")
+        places = {(key.item, key.format) for key in self.by_key} if self._spec.activations else set()
+        if lacking := sorted({item for item, _ in places - self.activations.keys()}):
+            self.warnings.append(
+                f"{len(lacking)} items lack the positions of 'activations', and have none: {quote(lacking)}."
+            )
         kept = [name for name, form in self._spec.formats.items() if form.trailing_space == "keep"]
         spaced = {item for (item, name), prompt in self.prompts.items() if name in kept and prompt.text.endswith(" ")}
         if spaced and isinstance(self._spec, ScoreSpec):

@@ -89,7 +89,8 @@ class ExperimentSpec(JobSpec):
             with about(f"filters.{name}"):
                 self._check_filter(rule)
         if not all(model.lens or self.lens for model in self.chosen_models) and (user := self._user_of_the_lens()):
-            raise InputError(f"{user} needs a lens. Add 'lens:' with a file, 'job:NAME' or 'logit'.")
+            other = " To track vectors alone, give it 'top: 0'." * (user == "readout")
+            raise InputError(f"{user} needs a lens. Add 'lens:' with a file, 'job:NAME' or 'logit'.{other}")
         return self
 
     def _check_format(self, form: FormatSpec) -> None:

@@ -91,7 +91,23 @@ def test_activations_are_added_to_a_finished_job_without_writing_again(lab, unit
     units.clear()
     lab.run("generate", ROWS, formats=FORMATS, activations={"layers": 2, "positions": "generated"})
     assert all(trial.readout for unit in units for trial in unit.trials)
-    assert len(load_activations("job", lab.store, layer=range(9)).states) == 3 * 3
+    assert len(load_activations("job", lab.store, layer=np.array([2])).states) == 3 * 3
+    with pytest.raises(InputError, match="has the layer '3'"):
+        load_activations("job", lab.store, layer=[2, 3])
+
+
+def test_an_item_that_lacks_their_positions_stays_in_the_experiment(lab):
+    record = lab.run("score", ROWS, activations={"layers": 2, "positions": {"word": "so"}})
+    assert record.cells[0].trials == 3 and "1 items lack the positions of 'activations'" in "".join(record.warnings)
+    assert load_activations("job", lab.store).rows["item"].to_pylist() == ["i1", "i2"]
+
+
+@pytest.mark.parametrize("row", [5, "{feature}"])
+def test_another_file_is_refused_even_for_other_items(lab, row):
+    lab.run("score", ROWS[:1], **(fields := steered(lab, row)))
+    save_file({"W_dec": -SAE}, lab.folder / "sae.safetensors")
+    with pytest.raises(InputError, match=r"conditions.steered.vectors \(the file's numbers at layer 1\) changed"):
+        lab.run("score", ROWS[1:], **fields)
 
 
 def test_a_job_goes_by_the_numbers_that_it_reads_and_not_by_their_file(lab, units):
@@ -106,7 +122,7 @@ def test_a_job_goes_by_the_numbers_that_it_reads_and_not_by_their_file(lab, unit
     assert lab.run("score", ROWS, **fields).state == "done" and not units
     other[5, 0] += 1
     save_file({"W_dec": other}, path)
-    with pytest.raises(InputError, match=r"the vectors that raw.steered takes from a file have changed"):
+    with pytest.raises(InputError, match="the file's numbers at layer 1"):
         lab.run("score", ROWS, **fields | {"conditions": read_conditions(spec)})
     with pytest.raises(InputError, match=r"holds another design \(vectors changed"):
         register(spec, lab.store)

@@ -17,7 +17,7 @@ PLAIN = {"gold": "{answer}", "by": "text"}
 
 class WithOptions(GradeSpec):
     file: Path | None = None
-    arguments: dict[str, int] = Field({}, alias="with")
+    settings: dict[str, int] = Field({}, alias="as")
 
 
 def fingerprint(spec):
@@ -31,7 +31,7 @@ def test_an_unset_option_leaves_the_dump_and_the_fingerprint_as_stored_jobs_have
 
 
 def test_a_set_option_is_dumped_as_it_was_written_and_changes_the_fingerprint():
-    written = [PLAIN | options for options in ({}, {"file": "a"}, {"file": "b"}, {"with": {"k": 1}})]
+    written = [PLAIN | options for options in ({}, {"file": "a"}, {"file": "b"}, {"as": {"k": 1}})]
     specs = [WithOptions(**grade) for grade in written]
     assert [spec.model_dump() for spec in specs] == written
     assert len(set(map(fingerprint, specs))) == len(specs)

@@ -5,7 +5,7 @@ from experiments import ITEMS
 from own_code import write
 from studies import jsvc, save, snapshot
 
-from jsvc.service import InputError, RunError, regrade, status, submit
+from jsvc.service import InputError, RunError, delete, register, regrade, status, submit
 
 FORMATS = {"raw": {"template": "{prompt}", "chat": False, "max_new_tokens": 6, "grade_at": [2]}}
 CONDITIONS = {"clean": {}, "ablated": {"edit": "ablate_top", "layers": "2-3", "k": 3}}
@@ -91,11 +91,12 @@ def test_a_function_metric_reads_scores_ranks_and_side_tables(lab):
     pairs = {
         "answer.logprob - counterfactual.logprob": lambda t: t.answer.logprob - t.scores["counterfactual"]["logprob"],
         "word.rank": lambda t: t.word.rank,
+        "1 + correct::INT": lambda t: 1 + t.correct,
         "(SELECT max(rank) FROM ranks WHERE layer = 2)": lambda t: max(r.rank for r in t.ranks if r.layer == 2),
     }
     metrics = {f"{kind}{n}": one for n, pair in enumerate(pairs.items()) for kind, one in zip("sp", pair, strict=True)}
     (cell,) = lab.run("score", ITEMS[:3], metrics=metrics, readout={"track": {"word": "{middle}"}}).cells
-    assert [cell.metrics[f"p{n}"] for n in range(3)] == pytest.approx([cell.metrics[f"s{n}"] for n in range(3)])
+    assert [cell.metrics[f"p{n}"] for n in range(4)] == pytest.approx([cell.metrics[f"s{n}"] for n in range(4)])
 
 
 def test_a_metric_that_fails_is_mended_by_submit_or_regrade_and_regrade_takes_new_ones(lab, units):
@@ -106,6 +107,11 @@ def test_a_metric_that_fails_is_mended_by_submit_or_regrade_and_regrade_takes_ne
     write(lab.folder, SOURCE)
     record = regrade("job", lab.store, trust_code=True).record
     assert record.state == "done" and record.cells[0].metrics["length"] > 6
+
+    write(lab.folder, SOURCE.replace("/ per", "/ 0"))
+    with pytest.raises(InputError, match="ZeroDivisionError"):
+        regrade("job", lab.store, trust_code=True)
+    assert status("job", lab.store).state == "failed" and "ZeroDivisionError" in status("job", lab.store).error
 
     metrics["half"] = metrics["length"] | {"with": {"per": 2}}
     more = {"metrics": metrics, "contrasts": {"c": {"of": "ablated - clean", "metric": "half"}}}
@@ -152,6 +158,31 @@ def test_labels_that_could_be_misread_are_refused_before_the_run(lab, text, said
     with pytest.raises(InputError, match=f"metrics.sound.labels: .*{said}"):
         run(lab, metrics={"sound": {"labels": "labels.csv"}})
     assert not lab.store.exists()
+
+
+def test_labels_may_come_after_the_run_by_way_of_our_own_csv_and_must_be_of_that_run(lab):
+    items = [item | {"name": name} for item, name in zip(ITEMS, ("=b", "@a", "7"), strict=False)]
+    fields = {"metrics": {"sound": {"labels": "labels.csv", "optional": True}}, "items": items}
+    fields["contrasts"] = {"c": {"of": "ablated - clean", "metric": "sound"}}
+    register(spec(lab, **fields), lab.store)
+    assert "do not exist yet" in "".join(run(lab, **fields).result_warnings)
+    sql = "SELECT item, condition, seed::DOUBLE AS seed, {}, condition = 'clean' AS sound FROM generations"
+
+    def labelled(column):
+        (lab.folder / "labels.csv").write_text(
+            jsvc("query", sql.format(column), "--format=csv", "--store", lab.store).stdout
+        )
+
+    for column in ("regexp_replace(text, '[^\\pL]', ' ', 'g') AS text", "fingerprint"):
+        labelled(column)
+        (row,) = run(lab, **fields).contrasts
+        assert (row.estimate, row.n, row.registration) == (-1, 3, "registered")
+    delete("job", lab.store)
+    with pytest.raises(InputError, match=r"the fingerprint in the row for .* is not that of the stored trial"):
+        run(lab, **fields | {"lens": "logit"})
+    labelled("'something else' AS text")
+    with pytest.raises(InputError, match="the text in the row for"):
+        regrade("job", lab.store)
 
 
 def test_a_second_job_judges_the_first_ones_text(lab):

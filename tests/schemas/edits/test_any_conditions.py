@@ -37,7 +37,7 @@ OPTIONS = {
     "scale": PLACE | {"factor": [2.0, 0, 1, -0.5]},
     "patch": PLACE
     | {"donor": ["{other} and {prompt}", "{prompt}"], "positions": [-1, "1:4", {"word": "far"}, "prompt"]},
-    "python": PLACE | {"function": [lambda h, at: h + at.direction(at.item["middle"]), lambda h, at: h - at.clean]},
+    "python": PLACE | {"function": [lambda h, at: h + at.direction(at.item["middle"]), lambda h, at: h - at.clean / 2]},
     "component": {"part": ["inside", "outside"], "span": ["{answer}", ["{answer}", "{other_answer}"]]},
     "redirect": PAIR,
     "matched_random": {"match": ["applied", "own", "layer_mean"], "seeds": [1, 1, 2]},

@@ -2,7 +2,7 @@
 
 import importlib.util
 import re
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 import pytest
@@ -78,3 +78,66 @@ def test_one_from_a_file_is_that_of_the_file_unless_either_has_changed(tmp_path)
     write(tmp_path, "SCALE = 1 / 2\n\ndef f(x):\n    return SCALE + x + 1\n")
     with pytest.raises(InputError, match=r"'f'.*differs from what .*own.py' now holds"):
         code_of(module.f)
+
+
+def plainly(function):
+    def wrapper(x):
+        return 2 * function(x)
+
+    return wrapper
+
+
+def scaled(by):
+    def decorator(function):
+        @wraps(function)
+        def wrapper(x):
+            return by * function(x)
+
+        return wrapper
+
+    return decorator
+
+
+def test_each_wrapper_counts_once_with_the_arguments_that_it_had():
+    by, device, dtype = 5, torch.device("cpu"), torch.float64
+
+    @plainly
+    def first(x):
+        return x + 1
+
+    @scaled(by)
+    def second(x):
+        return x + 1
+
+    @torch.no_grad()
+    def third(x):
+        return torch.ones((), device=device, dtype=dtype).item() + x + torch.is_grad_enabled()
+
+    by = 100
+    assert [code_of(function).load()(1) for function in (first, second, scaled(3)(third))] == [4, 10, 6]
+    with pytest.raises(InputError, match="is wrapped by a function of another module"):
+        code_of(torch.no_grad()(third))
+    first.k = 2
+    with pytest.raises(InputError, match="has the attribute 'k'"):
+        code_of(first)
+
+
+def test_a_module_of_the_users_travels_from_anywhere_on_the_path_and_must_be_what_its_file_says(tmp_path, monkeypatch):
+    write(tmp_path, "", "far_lab/__init__.py")
+    path = write(tmp_path, "BY = 2\n\ndef times(x):\n    return BY * x", "far_lab/ops.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    import far_lab.ops
+
+    def function(x):
+        return far_lab.ops.times(x)
+
+    first = code_of(function)
+    assert first.load()(3) == 6 and "far_lab/ops.py" in first.by_file_name()
+    far_lab.ops.BY = 3
+    with pytest.raises(InputError, match=r"far_lab.ops.BY is not what .* makes it.*importlib.reload\(far_lab.ops\)"):
+        code_of(function)
+    path.write_text("BY = 3\n\ndef times(x):\n    return BY + x  # Longer.")
+    with pytest.raises(InputError, match=r"far_lab.ops.times is not what"):
+        code_of(function)
+    importlib.reload(far_lab.ops)
+    assert code_of(function) != first and code_of(function).load()(4) == 7

@@ -99,6 +99,23 @@ def test_a_package_is_read_without_being_imported_and_its_relative_imports_trave
     assert {"mylab/edits.py", "mylab/__init__.py", "mylab/linear/algebra.py"} <= found.by_file_name().keys()
 
 
+def test_what_a_module_does_as_it_is_imported_counts_though_nothing_of_it_is_used(tmp_path):
+    def identity(settings):
+        write(tmp_path, settings, "settings.py")
+        return code(tmp_path, f"import settings{SOURCE}").identity
+
+    assert identity("A = 1") == identity("A = 2") == code(tmp_path).identity
+    assert identity("import tools\ntools.K = 1") != identity("import tools\ntools.K = 2")
+
+
+def test_a_module_that_the_file_finds_by_changing_the_path_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    write(tmp_path, "K = 1", "utils/out_of_sight.py")
+    source = f"import sys\nsys.path.append({str(tmp_path / 'utils')!r})\nimport out_of_sight\ndef f(): pass"
+    with pytest.raises(InputError, match=r"'out_of_sight' is not installed.*line 3 of own.py"):
+        code(tmp_path, source).load()
+
+
 def test_an_installed_function_is_imported_as_usual():
     import statistics
 

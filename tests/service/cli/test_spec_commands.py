@@ -74,11 +74,11 @@ def test_a_query_goes_to_a_file_but_never_among_the_tables(finished, tmp_path):
 def test_every_command_but_completion_has_json():
     from jsvc.service.cli import main
 
-    commands = {**main.commands, **main.commands["lens"].commands}
+    commands = {**main.commands, **main.commands["lens"].commands, **main.commands["probe"].commands}
     lacking = {
         name for name, command in commands.items() if "as_json" not in [option.name for option in command.params]
     }
-    assert lacking == {"lens", "completion"}
+    assert lacking == {"lens", "probe", "completion"}
 
 
 def test_a_pilot_scales_its_time_to_the_trials_left_and_stores_nothing(finished, tmp_path, units, monkeypatch):

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
+import numpy as np
+import pandas
 import pytest
 import tiny
 import torch
@@ -151,6 +153,9 @@ def narrow(h, at):
         (lambda h, at: h - 0.01 * h.mean(0), InputError, "mixes positions"),
         (lambda h, at: h / h.norm(), InputError, "mixes positions"),
         (lambda h, at: h + at.clean.flip(0), InputError, "mixes positions"),
+        (lambda h, at: torch.cat([h[:9], 2 * h[9:]]), InputError, "mixes positions"),
+        (lambda h, at: h + random.random() * (at.positions == 7)[:, None], InputError, "is not repeatable"),
+        (torch.relu, InputError, "is built in"),
         (last_row, InputError, "'last_row' mixes positions"),
         (lambda h, at: h + torch.randn(h.shape, generator=at.generator), InputError, "mixes positions.*at.randn"),
         (lambda h, at: h + random.random(), InputError, "is not repeatable"),
@@ -158,7 +163,7 @@ def narrow(h, at):
         (
             narrow,
             RunError,
-            r"item '0'.*'narrow' returned the shape \[4, 31\], where h has \[4, 32\], at line .*: return h\[:, 1:\]",
+            r"item '0'.*'narrow' returned the shape \[16, 31\], where h has \[16, 32\], at line .*: return h\[:, 1:\]",
         ),
         (lambda h, at: h.numpy(), RunError, "returned a ndarray"),
         (lambda h, at: h / (at.positions[:, None] != 5), RunError, "item '0'.*at layer 2.*not finite, at line"),
@@ -180,6 +185,9 @@ def test_a_bad_function_is_explained_and_the_next_try_is_unharmed(bench, functio
         (lambda bench: bench.score(["a", "b"], ["no token"]), "prompt 0 can't be used: candidates"),
         (lambda bench: bench.generate("a", max_tokens=3), "Did you mean 'max_new_tokens'"),
         (lambda bench: bench.generate("a", {"source": "a", "target": "b"}), "the key 'edit' is missing"),
+        (lambda bench: bench.score("a", narrow), "Is an argument out of place"),
+        (lambda bench: bench.generate("a", temperature=1), "Write sampling="),
+        (lambda bench: bench.generate([{"role": "user", "content": "a"}]), "messages="),
         (lambda bench: bench.generate([]), "no prompt"),
         (lambda bench: bench.generate([1, 2]), "a prompt is a text"),
         (lambda bench: bench.activations("a", 9), "layers 0-5"),
@@ -258,6 +266,38 @@ def test_a_try_written_as_a_spec_gives_its_numbers_anywhere(loaded, tmp_path, mo
     expected = {(result.origin.key.item, result.condition): result.logprob["answer"] for result in results}
     assert {row[:2]: row[2] for row in rows.fetchall()} == pytest.approx(expected, abs=1e-4)
     assert record.job == "idea" and record.cells[0].metrics["p"] < 0
+
+
+def test_a_spec_has_the_values_of_its_try_and_takes_numpys_and_pandass(loaded, tmp_path, units):
+    frame, tries = pandas.DataFrame({"text": ["a", "b"], "flip": [False, True]}), []
+    for by in np.linspace(1, 3, 3):
+
+        def own(h, at):
+            return -h if at.item.flip else by * h  # noqa: B023
+
+        steer = {"edit": "steer", "words": "a", "strength": by, "layers": np.arange(2, 4)}
+        tries.append(loaded.score(frame, "x", {"own": [python(own, layers=range(2, 3)), steer]}))
+    control = {"control": {"edit": "matched_random", "of": "own"}}
+    submit(tries[0].write_spec(tmp_path / "first.yaml", items=frame, conditions=control), tmp_path, trust_code=True)
+    rows = connect(tmp_path).sql("SELECT logprob FROM scores WHERE condition = 'own' ORDER BY item").fetchall()
+    assert [row[0] for row in rows] == pytest.approx([result.logprob["x"] for result in tries[0]], abs=1e-4)
+    assert loaded.score(frame.iloc[1], "x").logprob == pytest.approx(loaded.score(frame.text, "x")[1].logprob, abs=1e-4)
+
+
+def test_states_can_be_zeroed_over_a_band_and_saved(bench, tmp_path):
+    states = bench.activations(PROMPT, [1, 3], python(lambda h, at: 0 * h))
+    torch.save(states, tmp_path / "states.pt")
+    assert [bool(saved.any()) for saved in torch.load(tmp_path / "states.pt").values()] == [True, False]
+
+
+def test_a_lens_that_is_replaced_under_it_is_taken_up_with_a_warning(setting, tmp_path):
+    path = tiny.save_lens(tmp_path / "lens.pt", MATRICES, model=setting[0])
+    bench = Workbench(setting[0], path, chat=False)
+    before = bench.score(PROMPT, "x", SWAP)
+    tiny.save_lens(path, tiny.random_lens(seed=1), model=setting[0])
+    bench.close()
+    with pytest.warns(UserWarning, match="The lens has changed"):
+        assert bench.score(PROMPT, "x", SWAP) != before
 
 
 def test_a_job_begun_here_is_finished_on_ray_with_the_rows_of_either_alone(loaded, finished, tmp_path):

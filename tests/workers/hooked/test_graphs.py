@@ -45,9 +45,8 @@ def test_a_few_graphs_with_no_wait_and_no_upload_carry_a_changing_batch(family, 
 def test_every_edit_and_sampling_give_the_same_under_graphs(model_folder):
     engine = engine_for(model_folder("llama"))
     edits = [(ids, name, edit) for ids in (prompt(5), prompt(5, 1)) for name, edit in every_edit(ids).items()]
-    trials = [
-        trial(ids, edit, name) for ids, name, edit in edits if "ste" not in repr(edit).lower() and name != "patch"
-    ]
+    eager = {"steer", "probe steer", "patch", "several", "several's control", "python", "python's control"}
+    trials = [trial(ids, edit, name) for ids, name, edit in edits if name not in eager]
     trials.append(trial(prompt(4), ablation(), sampling=Sampling(1.0, 1.0, None, 7)))
     expected, graphs = engine.generate(trials), with_graphs(engine)
     before = graphs.replays

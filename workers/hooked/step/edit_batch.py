@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ class PassTensors:
     """The changes at the present layer, in the runs that have had their turn."""
     shifts: Float[Tensor, "tokens 2"]
     """A swap's change of coordinates, in the same runs."""
-    faults: dict[Row, Fault]
+    faults: dict[Row, Fault] = dataclass_field(default_factory=dict)
     """What has gone wrong in users' functions."""
 
 

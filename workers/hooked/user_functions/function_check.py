@@ -19,7 +19,9 @@ from ....schemas.runtime.trials import Trial
 from .edit_site import EditSite
 from .function_call import Fault, FunctionFault, call_function
 
-_ROWS = 4
+_FEWEST_ROWS, _MOST_ROWS, _MOST_NEW_TOKENS = 16, 1024, 32
+_ALONE = 12
+"""The number of rows, from the first to the last, that are also given by themselves."""
 # As a share of a state's norm. A product of many rows rounds otherwise than that of one.
 _TOLERANCE = 1e-4
 _MOST_FAILURES = 8
@@ -63,14 +65,14 @@ class FunctionChecker:
             return
         call, prompt = edit.needs.function, trial.prompt_ids
         assert call
-        # Positions that it will get, with the last prompt tokens' states. A lone position comes with several states.
-        length = len(prompt) + max(trial.decoding.max_new_tokens - 1, 0)
+        length = len(prompt) + min(max(trial.decoding.max_new_tokens - 1, 0), _MOST_NEW_TOKENS)
         chosen = edit.steps([*prompt, *prompt[-1:] * (length - len(prompt))], 0, length).get(layers[0], [length - 1])
-        positions = list(islice(cycle([*chosen[: _ROWS // 2], *chosen[_ROWS // 2 :][-_ROWS // 2 :]]), _ROWS))
+        positions = list(islice(cycle(chosen[-_MOST_ROWS:]), max(_FEWEST_ROWS, min(len(chosen), _MOST_ROWS))))
+        # The prompt's states stand in for generated ones. A position that comes again has another state each time.
+        tokens = [(position - n // len(chosen)) % len(prompt) for n, position in enumerate(positions)]
         again = call.code.load() if call.code.files else None
         for layer, states in self._read_states(prompt, layers).items():
-            hidden = states[[-(n % len(prompt)) - 1 for n in range(_ROWS)]]
-            hidden = hidden * torch.linspace(1, 1.1, _ROWS, device=hidden.device)[:, None]  # Even if there is one.
+            hidden = states[tokens] * torch.linspace(1, 1.1, len(tokens), device=states.device)[:, None]
             if flaw := self._flaw(edit, layer, hidden, torch.tensor(positions, device=hidden.device), again):
                 name = quote(call.code.name)
                 raise InputError(f"conditions.{trial.key.condition}: at layer {layer} the function {name} {flaw}")
@@ -86,9 +88,9 @@ class FunctionChecker:
             assert needs.function
             return call_function(needs.function, hidden[rows], site, function)
 
-        def differs(other: Tensor) -> bool:
-            size = torch.maximum(hidden.norm(dim=1), whole.norm(dim=1))
-            return bool(((other - whole).norm(dim=1) > _TOLERANCE * size).any())
+        def differs(other: Tensor, rows: Any = slice(None)) -> bool:
+            size = torch.maximum(hidden[rows].norm(dim=1), whole[rows].norm(dim=1))
+            return bool(((other - whole[rows]).norm(dim=1) > _TOLERANCE * size).any())
 
         whole = result(slice(None))
         if differs(result(slice(None))):
@@ -101,7 +103,8 @@ class FunctionChecker:
                 "is not repeatable: it gave another result when its source was run again, as a worker would. "
                 "Seed whatever its file draws at random, and import again any module that you have changed."
             )
-        if differs(torch.cat([result(slice(row, row + 1)) for row in range(_ROWS)])):
+        alone = [n * (len(hidden) - 1) // (_ALONE - 1) for n in range(_ALONE)]
+        if differs(torch.cat([result(slice(row, row + 1)) for row in alone]), alone):
             return (
                 "mixes positions: its result for one position depends on which others are in h. The engine passes "
                 "any subset of them, so treat each row of h by itself. Choose rows by at.positions, not by their "
