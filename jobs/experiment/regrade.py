@@ -92,11 +92,8 @@ def regrade(
             check_design(design := with_metrics(design, store, job, metrics, measures))
             check_labels(design.labels, analysed[1])
             check_what_was_labelled(store, job, design, analysed[1])
-        if (
-            grade
-            and grade.function
-            and (fault := first_fault(new for *_, after in _graded(store, job, grades) for new in after))
-        ):
+        tried = (row for *_, after in _graded(store, job, grades) for row in after) if grade and grade.function else ()
+        if fault := first_fault(tried):
             raise InputError(f"grade: {fault} Nothing was changed.")
 
         _record_the_change(record, grade, len(mended), calls, measures)

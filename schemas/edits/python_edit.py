@@ -54,7 +54,7 @@ class PythonEditSpec(CallSpec, PlacedSpec):
 
     @property
     def requires_lens(self) -> bool:
-        return False  # The attribute may be another object's.
+        return self.uses_lens and "at.direction" in self.function.code.attributes  # Not another object's attribute.
 
     @property
     def uses_seed(self) -> bool:

@@ -53,7 +53,10 @@ def code_in_text(own: SourceFile, name: str, root: Path) -> UserCode:
     }
     identity = _hash([_shape(needed), {module: shape for module, part in parts.items() if (shape := _shape(part))}])
     nodes = (node for statements in (needed, *parts.values()) for part in statements for node in ast.walk(part))
-    attributes = sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)})
+    read = [node for node in nodes if isinstance(node, ast.Attribute)]
+    attributes = sorted(
+        {node.attr for node in read} | {ast.unparse(node) for node in read if ast.unparse(node.value) == "at"}
+    )
     return UserCode(name, identity, (own, *carried.values()), tuple(attributes))
 
 

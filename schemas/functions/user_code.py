@@ -46,7 +46,7 @@ class UserCode:
     files: tuple[SourceFile, ...] = field(default=(), compare=False, repr=False)
     """Its own module, and then those of the user's that this imports. A try in a workbench has none."""
     attributes: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    """The attributes that its source reads of anything, which show what it wants of its arguments."""
+    """The attributes that its source reads of anything, which show what it wants. Of `at`, also as `at.name`."""
     installed: bool = field(default=False, compare=False)
     """Whether it is part of an installed package, which is imported in the usual way."""
     live: Any = field(default=None, compare=False, repr=False)

@@ -100,13 +100,10 @@ class Workbench:
         def result(trial: Trial, output: Generation, origin: Origin) -> TriedGrid:
             assert output.recordings
             planned, readings = self._runner.plan.readouts[trial.item, FORMAT], output.recordings.readings
-            grid = grid_fields(
-                trial.prompt_ids, readings, [given[name] for name in planned.concepts], resources.words.texts
-            )
+            words, projected = [given[name] for name in planned.concepts], _by_layer(readings, "projections")
+            grid = grid_fields(trial.prompt_ids, readings, words, resources.words.texts)
             projections = {
-                given[name]: {
-                    layer: states[:, n].tolist() for layer, states in _by_layer(readings, "projections").items()
-                }
+                given[name]: {layer: values[:, n].tolist() for layer, values in projected.items()}
                 for n, name in enumerate(planned.probes)
             }
             return TriedGrid(*grid, list(resources.lens.warnings), projections, origin=origin)
@@ -149,14 +146,25 @@ class Workbench:
         if not isinstance(job, Mapping):
             return job
         written = self._runner.written
-        ours = (
-            {}
-            if job.keys() & {"models", "like"} or job.get("model", written["model"]) != written["model"]
-            else {**written}
-        )
+        has_another = job.keys() & {"models", "like"} or job.get("model", written["model"]) != written["model"]
+        ours = {} if has_another else dict(written)
         if job.get("kind") not in ("generate", "score", "read"):
             ours.pop("lens", None)
         return self._scratch.in_place_of_values(ours | dict(job))
+
+    def _described(
+        self, fields: dict[str, Any], prompts: Prompts, edit: Any, keywords: Mapping[str, Any]
+    ) -> tuple[Try, bool]:
+        """Return a call's arguments as a try, and whether the functions that it names are trusted."""
+        writes = fields["kind"] == "generate"
+        form = {name: value for name, value in self._defaults.items() if writes or name not in _OF_WRITING}
+        form |= _checked(keywords)
+        trusted, seed = form.pop("trust_code"), {"seed": form.pop("seed")} if "seed" in form else {}
+        form = form if form.keys() & {"template", "messages"} else {"template": "{text}"} | form
+        conditions, arms = conditions_of(edit)
+        written = {"kind": fields["kind"], **self._runner.written, **seed, "formats": {FORMAT: form}, **fields}
+        spec = self._scratch.in_place_of_values(written | {"conditions": conditions})
+        return Try(spec, items_of(prompts), arms, Path.cwd(), self._scratch), trusted
 
     def _try(
         self,
@@ -168,38 +176,20 @@ class Workbench:
         top: int = 0,
     ) -> Any:
         """Run a try of the kind that `fields` gives, and return `result` of each trial."""
-        writes = fields["kind"] == "generate"
-        form = {name: value for name, value in self._defaults.items() if writes or name not in _OF_WRITING}
-        form |= _checked(keywords)
-        trusted, seed = form.pop("trust_code"), {"seed": form.pop("seed")} if "seed" in form else {}
-        form = form if form.keys() & {"template", "messages"} else {"template": "{text}"} | form
-        conditions, arms = conditions_of(edit)
-        kind = fields["kind"]
-        written = (
-            {"kind": kind}
-            | self._runner.written
-            | seed
-            | {"formats": {FORMAT: form}}
-            | fields
-            | {"conditions": conditions}
-        )
-        tried = Try(self._scratch.in_place_of_values(written), items_of(prompts), arms, Path.cwd(), self._scratch)
+        tried, trusted = self._described(fields, prompts, edit, keywords)
 
         def finished(trial: Trial) -> Trial | None:
-            if kind == "read":
+            if fields["kind"] == "read":
                 return reading_of(trial, self._runner.plan.readouts[trial.item, FORMAT])
             return replace(trial, likeliest=top, kl=True) if top else trial
 
         results: TryResults[Any] = TryResults()
         results.of_one_prompt = is_one(prompts)
         for trial, output in self._runner.run(tried, trusted, finished):
-            given = tried.items[int(trial.item)].fields
-            prompt = (
-                given["text"]
-                if form.get("template") == "{text}"
-                else self._runner.plan.prompts[trial.item, FORMAT].text
-            )
-            results.append(result(trial, output, Origin(trial.key, str(prompt), tried)))
+            is_a_text = tried.spec["formats"][FORMAT].get("template") == "{text}"
+            whole = self._runner.plan.prompts[trial.item, FORMAT].text
+            prompt = str(tried.items[int(trial.item)].fields["text"]) if is_a_text else whole
+            results.append(result(trial, output, Origin(trial.key, prompt, tried)))
         _warn(self._runner.plan.warnings, level=4)
         return results[0] if len(results) == 1 and results.of_one_prompt and not names_arms(edit) else results
 

@@ -107,6 +107,7 @@ def test_what_a_function_reads_of_the_item_the_lens_and_the_seed_is_in_the_finge
         "a field of item 'i0', whose fields a function reads": {"items": [ITEMS[0] | {"group": "zz"}]},
         "its matrix at layer 2": {"lens": "logit"},
         "seed changed": {"seed": 1},
+        "conditions.own needs a lens": {"lens": None},
     }
     for said, fields in changes.items():
         with pytest.raises(InputError, match=said):

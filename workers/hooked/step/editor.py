@@ -81,7 +81,8 @@ class Editor:
             torch.sub(live.to(hidden.dtype).float(), hidden.float(), out=changes)
         hidden.copy_(live)
         sizes = torch.where(touched, changes.norm(dim=1), 0)
-        shares = torch.where(sizes != 0, sizes / norms, 0)  # A state that an earlier layer has zeroed has no norm.
+        # A state that an earlier layer has zeroed has no norm, and any change of it is the whole.
+        shares = torch.where(sizes != 0, sizes / torch.where(norms == 0, sizes, norms), 0)
         self.share_sums += shares
         self.applied += touched
         if self._log is not None:
