@@ -10,7 +10,7 @@ from jsvc.analysis.report.methods import methods
 from jsvc.schemas.edits import EDIT_SPECS
 from jsvc.service import InputError, submit, validate
 
-SPECS = int(os.environ.get("JSVC_SPECS", 90))
+SPECS = int(os.environ.get("JSVC_SPECS", 110))
 """Set the variable for a longer search."""
 PLACE = {
     "layers": [
