@@ -20,7 +20,7 @@ class Rereadings:
 
     def of(self, stored: Collection[Key]) -> list[Trial]:
         """Return the trial that reads each of these, unless its text has none of the positions."""
-        if not self.planned:
+        if not self.planned or not stored:
             return []
         texts = self._trial_store.stored("generations", "token_ids") if self._main_table == "generations" else {}
         readings = []

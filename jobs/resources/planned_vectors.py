@@ -117,7 +117,8 @@ class PlannedVectors:
         return {layer: hashlib.sha256(vector.tobytes()).hexdigest()[:12] for layer, vector in vectors.items()}
 
     def _name_vectors(self, row: int | None, layers: tuple[int, ...], as_stored: bool) -> tuple[str, ByLayer]:
-        vectors, by_item = {layer: self._read(*self._places[layer], row) for layer in layers}, self._is_by_item
+        vectors = {layer: self._read(*self._places[layer], row) for layer in layers}
+        by_item = isinstance(self._source.row, str)
         which = "the vector" if row is None else f"row {row}"
         if not all(np.isfinite(vector).all() for vector in vectors.values()):
             raise InputError(f"{which} has values that are not finite.")
@@ -126,10 +127,6 @@ class PlannedVectors:
             raise (Unusable if by_item else InputError)(f"{which} is all zeros at layer {zeros[0]}")
         hashed = hashlib.sha256(b"".join(b"%d:%b" % (layer, vector.tobytes()) for layer, vector in vectors.items()))
         return (OF_AN_ITEM if by_item else "file:") + hashed.hexdigest()[:24], vectors
-
-    @property
-    def _is_by_item(self) -> bool:
-        return isinstance(self._source.row, str)
 
     def _read_vector(self, entry: Entry, layer: int | None, row: int | None) -> NDArray[np.float32]:
         axes, along = self._axes(entry)

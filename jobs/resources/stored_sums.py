@@ -5,6 +5,7 @@ The driver holds one layer's sums at a time.
 """
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote as percent_encode
 
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from ...lens.files.lens_file import read_matrices, write_matrices
 from ...lens.fitting.jacobian import standard_error
-from ...schemas.errors import about
+from ...schemas.errors import InputError, about, quote, suggest
 from ...schemas.runtime.lens_trials import JacobianSums, Passage
 from ...schemas.runtime.trials import digest
 from ...storage.store import Store
@@ -22,6 +23,22 @@ from ...storage.store import Store
 def matrices_file(label: str, kind: str = "lens") -> str:
     """Return the name, among a job's files, of one model's lens or of other matrices of that `kind`."""
     return f"{kind}-{percent_encode(label, safe='')}.safetensors"
+
+
+def finished_matrices(store: Store, job: str, kind: str, model: str | None) -> Path:
+    """Return a local path to what a finished job of the kind `fit` or `probe` stored. `model` chooses among several."""
+    record, made = store.record(job), "lens" if kind == "fit" else "probe"
+    labels = [one.model for one in record.models if one.lens or kind == "probe"]
+    if record.kind != kind or record.state != "done" or not labels:
+        raise InputError(
+            f"the job {quote(job)} is not a finished {kind}. If it is a {kind}, submit it again to finish it."
+        )
+    if model not in labels and (model or len(labels) > 1):
+        several, remedy = "lenses" if kind == "fit" else "models", suggest(model or "", labels)
+        raise InputError(f"the job {quote(job)} needs --model to name one of its {several}. {remedy}")
+    if not (path := store.fetch(job, matrices_file(model or labels[0], made))):
+        raise InputError(f"the {made} of the job {quote(job)} has gone from the store. Submit that {kind} again.")
+    return path
 
 
 class StoredSums:

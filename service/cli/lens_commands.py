@@ -8,7 +8,7 @@ import click
 from rich.console import Console
 
 from ...lens.files.model_names import NAMES_NO_MODEL, compare_models
-from ...schemas.errors import InputError, RunError, about, quote, suggest
+from ...schemas.errors import InputError, RunError, about, quote
 from .. import terminal
 from .common_options import json_option, store_option
 
@@ -149,33 +149,17 @@ def _warnings(file: "LensFile") -> list[str]:
 def _open(source: str, model: str | None, store: str | None) -> "LensFile":
     """Open the lens that a SOURCE argument names."""
     from ...jobs.resources.lens_sources import fetch, open_lens
+    from ...jobs.resources.stored_sums import finished_matrices
     from ...lens.files.published import choose
+    from ...storage.store import Store
 
     if source.startswith("job:"):
-        return open_lens(source, _fitted_lens(source.removeprefix("job:"), model, store))
+        return open_lens(source, finished_matrices(Store(store), source.removeprefix("job:"), "fit", model))
     if source.startswith("published:"):
         if not model:
             raise InputError(f"{quote(source)} needs --model. `jsvc lens list` has the models.")
         source = choose(model, source.removeprefix("published:")).source
     return open_lens(source, fetch(source))
-
-
-def _fitted_lens(job: str, model: str | None, store_path: str | None) -> Path:
-    """Return a local path to the lens that a finished fit job stored."""
-    from ...jobs.resources.stored_sums import matrices_file
-    from ...storage.store import Store
-
-    store = Store(store_path)
-    record = store.record(job)
-    labels = [model_record.model for model_record in record.models if model_record.lens]
-    if record.state != "done" or not labels:
-        raise InputError(f"the job {quote(job)} is not a finished fit. If it is a fit, submit it again to finish it.")
-    if model not in labels and (model or len(labels) > 1):
-        remedy = suggest(model or "", labels)
-        raise InputError(f"the job {quote(job)} needs --model to name one of its lenses. {remedy}")
-    if not (path := store.fetch(job, matrices_file(model or labels[0]))):
-        raise InputError(f"the lens of the job {quote(job)} has gone from the store. Submit that fit again.")
-    return path
 
 
 COMMANDS = [read, lens]

@@ -68,24 +68,16 @@ def export_probe(
     job: str, output: str | Path, store: StorePath = None, *, model: str | None = None, force: bool = False
 ) -> Path:
     """Write a finished probe's unit direction at each layer, in the kind of file that `output` ends in."""
-    from ...jobs.resources.stored_sums import matrices_file
+    from ...jobs.resources.stored_sums import finished_matrices
     from ...lens.files.lens_file import read_matrices
     from ...lens.files.vector_file import SUFFIXES, write_vectors
 
-    opened, output = Store(store), Path(output).absolute()
-    record = opened.record(job)
-    labels = [one.model for one in record.models]
+    output = Path(output).absolute()
     if output.suffix not in SUFFIXES:
         raise InputError(f"{str(output)!r} must end in one of {', '.join(SUFFIXES)}.")
     if output.exists() and not force:
         raise InputError(f"{str(output)!r} exists. Name another file, or replace it with --force.")
-    if record.kind != "probe" or record.state != "done":
-        raise InputError(f"job {quote(job)} is not a finished probe. If it is a probe, submit it again to finish it.")
-    if model not in labels and (model or len(labels) > 1):
-        raise InputError(f"job {quote(job)} needs --model to name one of its models. {suggest(model or '', labels)}")
-    if not (path := opened.fetch(job, matrices_file(model or labels[0], "probe"))):
-        raise InputError(f"the vectors of job {quote(job)} have gone from the store. Submit that probe again.")
-    tensors, metadata = read_matrices(path, "u")
+    tensors, metadata = read_matrices(finished_matrices(Store(store), job, "probe", model), "u")
     vectors = {layer: vector.numpy() for layer, vector in tensors.items() if layer or output.suffix != ".gguf"}
     if not vectors:
         raise InputError("a GGUF control vector has no layer 0, which is all that this probe has.")

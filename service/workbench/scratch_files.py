@@ -14,6 +14,7 @@ import torch
 from safetensors.numpy import save
 
 from ...schemas.errors import InputError
+from ...storage.atomic import atomically
 
 
 class ScratchFiles:
@@ -39,8 +40,8 @@ class ScratchFiles:
 
     def _save(self, kind: str, suffix: str, data: bytes) -> str:
         if not (path := self.folder / f"{kind}-{hashlib.sha256(data).hexdigest()[:12]}{suffix}").exists():
-            (partial := path.with_suffix(".partial")).write_bytes(data)
-            partial.replace(path)
+            with atomically(path) as scratch:
+                scratch.write_bytes(data)
         return str(path)
 
 

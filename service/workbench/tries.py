@@ -73,8 +73,6 @@ def conditions_of(edit: Any) -> tuple[dict[str, Any], list[str]]:
     conditions = dict(asked)
 
     def written(part: Any) -> Any:
-        if callable(part):
-            return {"edit": "python", "function": part}
         if isinstance(part, list | tuple):
             return list(map(written, part))
         if not isinstance(part, Mapping) or isinstance(part.get("of", ""), str):

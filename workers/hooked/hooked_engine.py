@@ -105,8 +105,7 @@ class HookedEngine:
         graphs.paused = False
         if not ranks.minimum(same)[0]:
             self._go_without_graphs(reason)
-        self._unfinished, self._outputs = {}, Outputs()
-        self._empty_caches()
+        self.abandon()
 
     def _go_without_graphs(self, reason: str) -> None:
         self.graphs, self.warning = None, f"CUDA graphs are off, so decoding is slower: {reason}."
