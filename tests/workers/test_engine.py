@@ -13,6 +13,7 @@ from engines import EVERYWHERE, SITE, ablation, prompt, readings_of, setup_for, 
 from jsvc.schemas.runtime.lens_trials import ExpertSetup, FitSetup, MixingTrial, Passage
 from jsvc.schemas.runtime.recordings import Readout
 from jsvc.schemas.runtime.trials import Unit
+from jsvc.workers.hooked.forward import kernels
 from jsvc.workers.rank import Rank
 
 # With a common start, which an engine keeps between units.
@@ -52,6 +53,14 @@ def test_another_lens_leaves_no_trace_of_the_last(model_folder, tmp_path):
     for stage, of_stage in zip(stages, expected, strict=True):
         rank.change(*stage)
         assert texts(rank) == of_stage
+
+
+def test_a_later_engine_keeps_the_attention_kernel_whichever_would_win_a_new_race(model_folder, monkeypatch):
+    rank = loaded(setup := setup_for(model_folder("llama")), arrays(0))
+    first, written = rank._engine._kernel, texts(rank)
+    monkeypatch.setattr(kernels, "quickest", lambda ways: next(way for way in ways if way is not first))
+    again = loaded(setup, arrays(0))
+    assert (again._engine._kernel, texts(again)) == (first, written)
 
 
 def test_a_batch_that_was_halved_for_one_stage_is_whole_in_the_next(model_folder):

@@ -1,4 +1,7 @@
-"""Which attention a model's decode steps use. At load each candidate is checked against the plainest, and timed."""
+"""Which attention a model's decode steps use. At load each candidate is checked against the plainest, and timed.
+
+Kernels round differently, so a process times them once, and all its engines for a model give the very same numbers.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +23,7 @@ _NAMES: dict[Kernel, str] = {BagDecode: "paged, by weighted sums", PagedDecode: 
 _LENGTHS = [5, 70, 128, 150] * 4
 _GROUP = 4  # Query heads to a key.
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
+_QUICKEST: dict[tuple[CacheEntry, tuple[Kernel, ...]], Kernel] = {}
 
 
 @torch.inference_mode()
@@ -41,7 +45,9 @@ def choose_attention(entries: CacheEntries) -> tuple[Kernel, str | None]:
             sound[kernel] = work
     if not sound:
         return Prefill, f"paged attention is off, and CUDA graphs with it, so decoding is slower: {reason}."
-    return quickest(sound) if on_cpu else PagedDecode, None
+    if (race := (entry, tuple(sound))) not in _QUICKEST:
+        _QUICKEST[race] = quickest(sound) if on_cpu else PagedDecode
+    return _QUICKEST[race], None
 
 
 def describe_kernels(adapter: ModelAdapter, attention: Kernel) -> str:
