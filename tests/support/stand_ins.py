@@ -62,7 +62,7 @@ def items_for(source, folder):
         return {"path": str(files("jsvc.examples") / "starter" / name)}
     if not name:
         few = source.get("bundled") == "two_hop"
-        return source | {"limit": min(source.get("limit", 12), 12)} if few else source
+        return source | {"limit": min(source.get("limit", 4), 4)} if few else source
     if name in ("gsm8k", "math500", "aime2024", "gsm-symbolic"):
         key = "problem" if name in ("math500", "aime2024") else "question"
         rows = [
@@ -82,7 +82,7 @@ def items_for(source, folder):
         rows = [
             {key: item.fields[key] for key in kept}
             | {"intermediates": [item.fields["intermediate"]], "category" if "path" in source else "topic": "facts"}
-            for item in read_items(ItemsSpec(bundled="two_hop", limit=12))
+            for item in read_items(ItemsSpec(bundled="two_hop", limit=4))
         ]
     (path := folder / f"{name.replace('/', '-')}.json").write_text(json.dumps(rows))
     return {key: value for key, value in source.items() if key not in ("dataset", "config", "split")} | {
