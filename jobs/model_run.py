@@ -127,8 +127,3 @@ def changed(job: str, what: str) -> InputError:
         f"grade them anew with `jsvc regrade {job} --spec SPEC{trust}`" if of_grading else "give the job a new name"
     )
     return InputError(f"{what}, but the stored results of {quote(job)} depend on it. Undo the change, or {remedy}.")
-
-
-def settings_under(section: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a section's settings by their path in the spec, as `Decisions` has them."""
-    return {f"{section}.{name}": value for name, value in settings.items()}

@@ -12,6 +12,7 @@ from urllib.parse import quote as percent_encode
 from ...prompts.items import Item, pin, read_items
 from ...prompts.words import Words
 from ...schemas.errors import about, quote
+from ...schemas.fields.field_types import settings_under
 from ...schemas.fields.layers import Layers, describe_layers, resolve_layers
 from ...schemas.loading.documents import parse_json, read_text
 from ...schemas.runtime.hardware import Footprint
@@ -20,7 +21,7 @@ from ...schemas.runtime.records import ModelRecord
 from ...schemas.runtime.trials import EngineName, Key, Unit, digest
 from ...schemas.spec.kinds.assess_spec import AssessSpec
 from ...storage.store import Store
-from ..model_run import ModelRun, Stage, settings_under
+from ..model_run import ModelRun, Stage
 from ..resources.checkpoint import Checkpoint
 from ..resources.earlier_jobs import Jobs
 from ..resources.footprint import assess_footprint

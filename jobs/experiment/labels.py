@@ -20,6 +20,7 @@ from ...storage.sql import select
 from ...storage.store import Store
 
 _KEYS = ("model", *Key._fields)
+_NUMBERS = ("seed", "sample", "window_start")
 _OF_WHAT = ("fingerprint", "text")
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -72,7 +73,7 @@ def _read(name: str, metric: LabelMetric, store: Store, job: str) -> Labels:
 def _key_text(value: Any, part: str) -> str:
     """Return a part of a key as the store has it. pandas writes 0 as 0.0, and our own CSV a quote before a formula."""
     text = as_text(value, part)
-    return text.removesuffix(".0") if part in _KEYS[-3:] else re.sub(r"\A'(?=\s*[-+=@])", "", text)
+    return text.removesuffix(".0") if part in _NUMBERS else re.sub(r"\A'(?=\s*[-+=@])", "", text)
 
 
 def _mark(part: str, value: Any) -> str | None:

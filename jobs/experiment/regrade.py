@@ -17,7 +17,7 @@ from ...analysis.results import check_design
 from ...prompts.items import Item
 from ...prompts.templates import ItemFields, field_text
 from ...schemas.errors import InputError, quote
-from ...schemas.fields.field_types import IDENTITY
+from ...schemas.fields.field_types import IDENTITY, settings_under
 from ...schemas.functions.function_spec import calls_in
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.runtime.tables import TABLES
@@ -242,8 +242,7 @@ def _record_the_change(
     changes += [f"the fields of {mended} items changed"] if mended else []
     record.spec |= new
     record.cells, record.contrasts, record.result_warnings = [], [], []
-    options = grade.model_dump(context=IDENTITY) if grade else {"by": None}
-    settings = {f"grade.{name}": value for name, value in options.items()}
+    settings = settings_under("grade", grade.model_dump(context=IDENTITY) if grade else {"by": None})
     for model in record.models:
         model.provenance["spec_hash"] = digest(record.spec)
         model.provenance["grader_version"] = GRADER_VERSION

@@ -1,7 +1,7 @@
-"""What the sections of a spec share: refusal of unknown keys, and the field types."""
+"""What the sections of a spec share: refusal of unknown keys, the field types, and how settings are compared."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -116,3 +116,8 @@ Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**31)]
 Positive = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
 SpecPath = Annotated[Path, AfterValidator(absolute)]
+
+
+def settings_under(section: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a section's settings by their path in the spec."""
+    return {f"{section}.{name}": value for name, value in settings.items()}

@@ -185,8 +185,8 @@ class Workbench:
 
         results: TryResults[Any] = TryResults()
         results.of_one_prompt = is_one(prompts)
+        is_a_text = tried.spec["formats"][FORMAT].get("template") == "{text}"
         for trial, output in self._runner.run(tried, trusted, finished):
-            is_a_text = tried.spec["formats"][FORMAT].get("template") == "{text}"
             whole = self._runner.plan.prompts[trial.item, FORMAT].text
             prompt = str(tried.items[int(trial.item)].fields["text"]) if is_a_text else whole
             results.append(result(trial, output, Origin(trial.key, prompt, tried)))

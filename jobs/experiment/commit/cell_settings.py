@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ....schemas.fields.field_types import IDENTITY
+from ....schemas.fields.field_types import IDENTITY, settings_under
 from ....schemas.fields.layers import Sweep, describe_layers
 from ....schemas.spec.conditions import lineage
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
-from ...model_run import Decisions, settings_under
+from ...model_run import Decisions
 from ..plan.model_resources import ModelResources
 from ..plan.trial_plan import TrialPlan
 from .field_changes import ACTIVATIONS, READS_THE_ITEM, readout_name
