@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -126,9 +127,11 @@ def test_ranks_that_run_out_of_memory_start_again_together_with_half_the_batch()
 )
 def test_bad_links_end_in_an_explained_failure_once_every_node_has_been_tried(fault, message, monkeypatch):
     monkeypatch.setenv("JSVC_PATIENCE", "1" if "hangs" in fault else "100")
-    said = []
+    # Fetching and loading get more time for a large model, and the check of the links does not. So only that check can
+    # run out of time, however slowly the processes start.
+    large_pair, said = replace(PAIR, device_bytes=30 * 10**9), []
     with pytest.raises(RunError, match=message):
-        outcome(pool(PAIR, waiting.units(range(4)), fault, said=said))
+        outcome(pool(large_pair, waiting.units(range(4)), fault, said=said))
     assert len({line.split(":")[0] for line in said if "did not start" in line}) == 4
 
 
