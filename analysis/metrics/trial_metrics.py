@@ -55,6 +55,7 @@ class Metrics:
         self._item_columns: dict[str, pa.Array] = {}
         self._ranks: set[str] = set()
         self._no_rows = StoredRows(design)
+        self._no_trials = self._no_rows.trials(OF_A_TRIAL[design.table])
         self.by_name: dict[str, Metric] = {}
         self._columns = [*Key._fields, *OF_A_TRIAL[design.table]]
         for name in design.metrics:
@@ -105,7 +106,7 @@ class Metrics:
             for given in metric.expression.compared_with(column):
                 if given not in known:
                     raise InputError(f"there is no {column} {quote(given)}. {suggest(given, known)}")
-        rows = self._inputs(self._no_rows, OF_A_TRIAL[design.table], WHOLE)
+        rows = self._inputs(self._no_rows, self._no_trials)
         for label, earlier in self.by_name.items():
             rows = rows.append_column(column_of(label), pa.array([], pa.bool_() if earlier.boolean else pa.float64()))
         kind = metric.expression.check(rows, self._no_rows.readable(metric.expression.tables))
@@ -151,9 +152,9 @@ class Metrics:
         hint = "It needs a 'grade'." if name in self._columns else suggest(name, known)
         raise InputError(f"a trial has no {quote(name)}. {hint}")
 
-    def _inputs(self, rows: StoredRows, columns: Collection[str], limit: int) -> pa.Table:
-        table = rows.trials(columns, limit)
-        table = table.append_column(_DEPTH, pa.repeat(rows.depth, len(table)))
+    def _inputs(self, rows: StoredRows, trials: pa.Table) -> pa.Table:
+        """Return a result of `rows.trials` with the other columns that the metrics use."""
+        table = trials.append_column(_DEPTH, pa.repeat(rows.depth, len(trials)))
         for at, name in enumerate(table.column_names):
             if pa.types.is_floating(table[name].type):
                 table = table.set_column(at, name, _finite(table[name]))
@@ -167,7 +168,8 @@ class Metrics:
     def measure(self, rows: StoredRows, limit: int) -> pa.Table:
         """Return a row for each stored trial, with `ROW`, and each metric under `column_of` its name."""
         metrics = {name: metric for name, metric in self.by_name.items() if limit == WHOLE or not metric.whole_text}
-        table = self._inputs(rows, {column for metric in metrics.values() for column in metric.columns}, limit)
+        columns = {column for metric in metrics.values() for column in metric.columns}
+        table = self._inputs(rows, rows.trials(columns, limit))
         read = {table for metric in metrics.values() for table in metric.expression.tables} - {"edits"}
         present = {name: rows.has_rows(name).take(table[ROW]) for name in read}
         for name, metric in metrics.items():

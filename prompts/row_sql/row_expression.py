@@ -5,13 +5,14 @@ alone, and is the same on every run.
 """
 
 import re
+from functools import cache
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from ...schemas.errors import InputError, MissingField, first_line, quote, suggest
-from ...schemas.fields.sql_trees import START, locked_connection, parse, sides_of, walk
+from ...schemas.fields.sql_trees import START, locked_connection, parse, run, sides_of, walk
 from ..sources.row_blocks import Block
 
 _QUOTING = "Text goes in 'single quotes', and a field named like a keyword in \"double quotes\"."
@@ -21,6 +22,11 @@ _UNSTABLE = """
     SELECT function_name FROM duckdb_functions() GROUP BY 1
     HAVING bool_and(stability <> 'CONSISTENT') OR bool_or(macro_definition ILIKE '%current_timestamp%')
 """
+
+
+@cache
+def _unstable_functions() -> frozenset[str]:
+    return frozenset(run(_UNSTABLE, {})[0].to_pylist())
 
 
 class RowExpression:
@@ -52,11 +58,10 @@ class RowExpression:
             raise InputError(
                 f"{quote(self._text)} may use only a row's own fields, by name: no subquery, window or '*'."
             )
-        unstable = {name for (name,) in self._connection.execute(_UNSTABLE).fetchall()}
         for node in self._nodes:
             name = node.get("function_name", "").lower()
             since_today = name == "age" and len(node.get("arguments") or node.get("children") or ()) == 1
-            if name in unstable or since_today:
+            if name in _unstable_functions() or since_today:
                 raise self._unstable(f"{name}()")
 
     def _unstable(self, name: str) -> InputError:

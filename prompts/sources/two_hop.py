@@ -24,6 +24,11 @@ _RELATED = {("france", "french"), ("denmark", "danish")}
 
 def two_hop() -> list[Fields]:
     """Return the set's items, shuffled so that a `limit` takes some of every topic."""
+    return [dict(item) for item in _built_once()]
+
+
+@cache
+def _built_once() -> list[Fields]:
     sections = tomllib.loads((Path(__file__).parents[1] / "bundled" / "facts.toml").read_text(encoding="utf-8"))
     items = [item for kind, section in sections.items() for item in _items(kind, section)]
     items.sort(key=lambda item: _hash(item["name"]))

@@ -5,7 +5,7 @@ The engines must not import this module, as they run without DuckDB.
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import duckdb
@@ -23,24 +23,32 @@ START = "SELECT 1 WHERE "
 
 
 def locked_connection(**config: Any) -> duckdb.DuckDBPyConnection:
-    """Return a new database that can't read or write a file, load an extension, or change its settings."""
+    """Return a connection that can't read or write a file, load an extension, or change its settings."""
+    return _database(**config).cursor()
+
+
+@cache
+def _database(**config: Any) -> duckdb.DuckDBPyConnection:
+    """Open one database for each configuration, since that takes longer than most of our queries."""
     return duckdb.connect(config=NO_EXTENSIONS | config).execute(LOCK_DOWN)
-
-
-_database = cache(locked_connection)
 
 
 def run(sql: str, tables: Mapping[str, Any], parameters: Collection[Any] = ()) -> pa.Table:
     """Return the result of a statement that can read nothing but `tables`, which are Arrow tables or data sets."""
-    with _database().cursor() as cursor:
+    with locked_connection() as cursor:
         for name, table in tables.items():
             cursor.register(name, table)
         return cursor.sql(sql, params=list(parameters)).to_arrow_table()
 
 
+@lru_cache(maxsize=1024)
+def _convert(call: str, text: str) -> str:
+    """Turn SQL into its tree's JSON, or back. A job's plan and its analysis ask this of the same texts many times."""
+    return run(f"SELECT {call}", {}, [text])[0][0].as_py()
+
+
 def _statements(condition: str) -> list[Node]:
-    tree = run("SELECT json_serialize_sql(?)", {}, [START + condition])[0][0].as_py()
-    return json.loads(tree).get("statements", [])
+    return json.loads(_convert("json_serialize_sql(?)", START + condition)).get("statements", [])
 
 
 @cache
@@ -65,7 +73,7 @@ def parse(text: str) -> Node | None:
 def spell(node: Node) -> str:
     """Return the SQL text of a node."""
     tree = json.dumps({"error": False, "statements": [_around(node)]})
-    return run("SELECT json_deserialize_sql(?::JSON)", {}, [tree])[0][0].as_py().removeprefix(START)
+    return _convert("json_deserialize_sql(?::JSON)", tree).removeprefix(START)
 
 
 def sides_of(node: Node) -> list[Node]:
