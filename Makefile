@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := analysis jobs lens prompts schemas service storage workers
-# Threads that spin while they wait would take the cores from the other half of the tests.
-HALVES := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2
+# Each half of the tests computes on one thread. Replicas set their own number, and must not spin while they wait.
+IN_HALVES := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
+# The tests start hundreds of Python processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 CPU_TORCH := torch==2.13.0+cpu
 install_cpu_torch = $1/pip install --quiet '$(CPU_TORCH)' 2>/dev/null \
 	|| $1/pip install --quiet --retries 1 --index-url https://download.pytorch.org/whl/cpu '$(CPU_TORCH)'
@@ -27,10 +29,10 @@ demo: install
 	$(BIN)/jsvc report demo
 
 test: install
-	$(HALVES) --dist worksteal
+	$(IN_HALVES) $(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: install
-	$(HALVES) --dist loadscope -m slow
+	$(IN_HALVES) $(BIN)/pytest -n 2 --dist loadscope -m slow
 
 # On two real cards, in an environment that has the extra [vllm].
 test-pair: install
@@ -39,7 +41,7 @@ test-pair: install
 # The adapters are tested again there, since a GPU host that has vLLM runs both engines on its older transformers.
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest -m vllm
-	OMP_WAIT_POLICY=PASSIVE .venv-vllm/bin/pytest -n 2 --dist loadfile \
+	$(IN_HALVES) .venv-vllm/bin/pytest -n 2 --dist loadfile \
 		$(addprefix tests/workers/,model/test_families.py model/test_model_loading.py devices/test_ranks.py)
 
 # vLLM holds transformers back, so it gets an environment of its own. Text needs none of its torch* companions.

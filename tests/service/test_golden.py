@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import yaml
-from studies import JSVC, plain_rows, save
+from studies import JSVC, changed, plain_rows, save
 
 from jsvc.lens.files.lens_file import read_lens
 from jsvc.service import connect
@@ -29,10 +29,14 @@ def submit(spec):
     return spec.parent / "results"
 
 
-@pytest.mark.parametrize("layout", ["", ", parallel: tensor, devices: 3"], ids=["one replica", "three ranks"])
-def test_ablation(shared, specs, layout):
-    (specs / "ablation.yaml").write_text((specs / "ablation.yaml").read_text().replace("float32", "float32" + layout))
-    rows = plain_rows(submit(specs / "ablation.yaml"), "item, format, condition, prompt_ids, token_ids, edit_share")
+# A random control has no golden rows, and is half of the work. Tiny models compare it across ranks.
+ON_RANKS = {"model.parallel": "tensor", "model.devices": 3, "conditions.control": ..., "contrasts.specific_damage": ...}
+
+
+@pytest.mark.parametrize(("changes", "trials"), [({}, 80), (ON_RANKS, 48)], ids=["one replica", "three ranks"])
+def test_ablation(shared, specs, changes, trials):
+    spec = save(specs, changed(yaml.safe_load((specs / "ablation.yaml").read_text()), changes))
+    rows = plain_rows(submit(spec), "item, format, condition, prompt_ids, token_ids, edit_share")
     ours, same = {row[:3]: row[3:] for row in rows}, 0
     for golden in json.loads((shared / "golden/ablation.json").read_text()):
         prompt_ids, token_ids, share = ours[golden["item"], golden["format"], golden["condition"]]
@@ -41,7 +45,7 @@ def test_ablation(shared, specs, layout):
             same += 1
             assert share == pytest.approx(golden["edit_share"], rel=0.01)
     print(f"{same} of 48 rows have the golden tokens")
-    assert len(rows) == 80 and same >= 46
+    assert len(rows) == trials and same >= 46
 
 
 def test_fit(shared, specs):

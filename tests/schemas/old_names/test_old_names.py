@@ -5,6 +5,7 @@ import pickle
 import re
 import subprocess
 import sys
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -20,6 +21,7 @@ RELEASED = Path(__file__).with_name("8520ff7.txt").read_text().splitlines()
 CHECK = (
     "import sys, test_old_names; sys.exit('\\n'.join(filter(test_old_names.is_broken, test_old_names.RELEASED)) or 0)"
 )
+source_of = cache(inspect.getsource)
 
 
 def has_member(owner, member):
@@ -29,7 +31,7 @@ def has_member(owner, member):
     assigned = re.compile(rf"self\.{member}\b(: [^=\n]*|, [^=\n]*)? = ")
     ours = [base for base in owner.__mro__ if base.__module__.startswith("jsvc")]
     return hasattr(owner, member) or any(
-        member in inspect.get_annotations(base) or assigned.search(inspect.getsource(base)) for base in ours
+        member in inspect.get_annotations(base) or assigned.search(source_of(base)) for base in ours
     )
 
 

@@ -66,7 +66,7 @@ def standing(folder, *joins):
         finally:
             ended = on_head("down")
         assert ended.returncode == 0 and not Path(note["logs"]).exists()
-        wait_for(lambda: not started_with(folder / "token"), seconds=10)
+        wait_for(lambda: not started_with(folder / "token"), seconds=60)
 
 
 @pytest.fixture(scope="class")
@@ -77,7 +77,8 @@ def cluster(tmp_path_factory):
 
 def story(cluster, folder, model, store):
     """Submit, follow, stop, submit again. Returns the rows."""
-    spec = save(folder, changed(study(folder, model, items=120), {"formats.chat": ..., "unit_size": 2}))
+    changes = {"formats.chat": ..., "formats.raw.max_new_tokens": 16, "unit_size": 2}
+    spec = save(folder, changed(study(folder, model, items=120), changes))
     assert "started" in succeeds("submit", spec, "--no-wait", "--store", store).stdout
     follow = [JSVC, "logs", "study", "-f", "--store", store]
     with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True) as follower:

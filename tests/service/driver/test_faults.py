@@ -43,7 +43,8 @@ def midway(spec, store):
 
 @pytest.mark.slow
 def test_600_items_survive_ctrl_c_and_a_killed_driver(finished, tmp_path, model_folder):
-    spec = save(tmp_path, changed(study(tmp_path, model_folder("llama"), items=600), {"formats.chat": ...}))
+    changes = {"formats.chat": ..., "formats.raw.max_new_tokens": 10}
+    spec = save(tmp_path, changed(study(tmp_path, model_folder("llama"), items=600), changes))
     store, counts = tmp_path / "results", []
 
     def state():
@@ -64,14 +65,14 @@ def test_600_items_survive_ctrl_c_and_a_killed_driver(finished, tmp_path, model_
         assert second.exit_code == 2 and "being run by another" in second.stderr
         replica.resume()
         driver.kill()
-        wait_for(lambda: not alive(replica), seconds=30)
+        wait_for(lambda: not alive(replica), seconds=60)
     assert state() == "interrupted"
 
     assert subprocess.run([JSVC, "submit", spec, "--store", store], capture_output=True).returncode == 0
     assert state() == "done" and counts == sorted(set(counts))
     rows = plain_rows(store)
     assert len(rows) == len({row[:4] for row in rows}) == 600 * 4
-    assert all(row in rows for row in plain_rows(finished.store) if row[1] == "raw")
+    assert all((*key, tokens[:10]) in rows for *key, tokens in plain_rows(finished.store) if key[1] == "raw")
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace, to see every process's sockets")

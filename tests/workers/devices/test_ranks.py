@@ -89,8 +89,9 @@ def on_ranks(request):
 @pytest.mark.parametrize("family", SHARDED)
 def test_two_ranks_give_the_single_replicas_tokens(family, on_ranks, model_folder):
     arms = {"clean": None, "ablated": ablation(), "control": control(ablation())}
-    trials = [trial(prompt(length), edit, name) for length in (2, 9) for name, edit in arms.items()]
-    trials.append(trial(prompt(5), ablation(), "sampled", sampling=Sampling(1.0, 0.9, None, 7)))
+    # The shorter prompt leaves the sliding window as it decodes, and the longer one as it is read.
+    trials = [trial(prompt(length), edit, name, new=5) for length in (4, 9) for name, edit in arms.items()]
+    trials.append(trial(prompt(5), ablation(), "sampled", new=5, sampling=Sampling(1.0, 0.9, None, 7)))
     expected = engine_for(model_folder(family)).generate(trials)
     for outputs in on_ranks(GenerateSetup(source(model_folder(family))), trials):
         assert [output.token_ids for output in outputs] == [output.token_ids for output in expected]
