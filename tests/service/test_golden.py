@@ -29,7 +29,7 @@ def submit(spec):
     return spec.parent / "results"
 
 
-# A random control has no golden rows, and is half of the work. Tiny models compare it across ranks.
+# A random control has no golden rows, so the ranks go without it. Tiny models compare it across ranks.
 ON_RANKS = {"model.parallel": "tensor", "model.devices": 3, "conditions.control": ..., "contrasts.specific_damage": ...}
 
 

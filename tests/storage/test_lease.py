@@ -17,7 +17,7 @@ from jsvc.storage.store import Store
 
 pytestmark = pytest.mark.s3
 
-TIMES = {"BEAT": 0.1, "SILENCE": 1.5, "TRUST": 0.5, "EXPIRY": 2.5}
+TIMES = {"BEAT": 0.1, "SILENCE": 3, "TRUST": 1.5, "EXPIRY": 5}
 DRIVER = f"""
 import sys
 from jsvc.schemas.runtime.records import JobRecord
@@ -118,7 +118,8 @@ def test_an_outage_that_passes_with_no_rival_costs_nothing(s3_store, relay):
     assert items(store) == ["1"]
 
 
-def test_of_drivers_that_come_at_once_one_gets_the_job(s3_store):
+def test_of_drivers_that_come_at_once_one_gets_the_job(s3_store, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT", 2.0)  # It also spaces out their tries, which must outlast a slow request.
     start, end = threading.Barrier(4, timeout=60), threading.Barrier(4, timeout=60)
 
     def drive(store):

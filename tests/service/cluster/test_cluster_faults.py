@@ -1,6 +1,7 @@
 """A long job on tensor-parallel replicas, while everything that can fail does."""
 
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -41,8 +42,8 @@ def test_5000_items_in_5_arms_come_through_five_kinds_of_fault(tmp_path, model_f
     whole = changed(study(tmp_path, model_folder("llama"), items=5000), changes)
     calm, store = tmp_path / "calm", tmp_path / "results"
 
-    def said(words):
-        wait_for(lambda: words in store.with_suffix(".log").read_text() or driver.poll() is not None)
+    def said(pattern):
+        wait_for(lambda: re.search(pattern, store.with_suffix(".log").read_text()) or driver.poll() is not None)
         assert driver.poll() is None
 
     def working_rank(node):
@@ -61,7 +62,8 @@ def test_5000_items_in_5_arms_come_through_five_kinds_of_fault(tmp_path, model_f
             killed, frozen = working_rank(first), working_rank(second)
             frozen.suspend()
             killed.kill()
-            said("failed, and is replaced: it died")
+            # The killed rank's partner may report their broken link before Ray reports the death.
+            said("failed, and is replaced: (it died|RuntimeError|DistNetworkError|DistBackendError)")
             said("failed, and is replaced: it did not answer")
             wait_for(lambda: not alive(frozen))
             working_rank(first)

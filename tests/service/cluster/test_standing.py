@@ -19,6 +19,7 @@ from own_code import RESTATED, twins, write
 from studies import JSVC, changed, jsvc, plain_rows, save, study
 
 from jsvc.service import InputError, dry_run, list_jobs, query, regrade, status, submit
+from jsvc.storage.store import Store
 
 ROWS = "SELECT item, format, condition, seed, token_ids FROM generations ORDER BY ALL"
 
@@ -77,14 +78,14 @@ def cluster(tmp_path_factory):
 
 def story(cluster, folder, model, store):
     """Submit, follow, stop, submit again. Returns the rows."""
-    changes = {"formats.chat": ..., "formats.raw.max_new_tokens": 16, "unit_size": 2}
-    spec = save(folder, changed(study(folder, model, items=120), changes))
+    spec = save(folder, changed(study(folder, model, items=120), {"formats.chat": ..., "unit_size": 2}))
     assert "started" in succeeds("submit", spec, "--no-wait", "--store", store).stdout
     follow = [JSVC, "logs", "study", "-f", "--store", store]
     with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True) as follower:
-        wait_for(lambda: status("study", store, address="").trials_done)
+        wait_for(lambda: Store(store).files("generations"))
         for rank in ranks_under(cluster.node_processes[-1]):
             rank.suspend()  # So that the job can't end before it is stopped.
+        wait_for(lambda: status("study", store, address="").trials_done)
         refused = jsvc("delete", "study", "--store", store, "--address", "")
         assert refused.exit_code == 2 and "jsvc stop study" in refused.stderr
         assert "stopped" in succeeds("stop", "study", "--store", store).stderr

@@ -132,10 +132,12 @@ def test_a_path_that_breaks_says_how_and_leaves_the_next_one_whole(tiny, tmp_pat
 
         class Raising(InspectedRank):
             def load(self, matrices):
-                child.write_text(str(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid))
-                if self._site.rank == 0:
-                    raise ValueError("no kernel image")
-                time.sleep(600)
+                if self._site.rank == 1:
+                    child.write_text(str(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid))
+                    time.sleep(600)
+                while not (child.exists() and child.read_text()):
+                    time.sleep(0.05)
+                raise ValueError("no kernel image")
 
         class Dying(InspectedRank):
             def work(self):

@@ -56,16 +56,21 @@ def test_the_pool_has_ended_its_replicas_before_an_error_or_even_a_second_ctrl_c
     interrupted, ended = threading.Event(), []
 
     def interrupt(*_):
-        interrupted.set()
-        raise KeyboardInterrupt
+        if not interrupted.is_set():
+            interrupted.set()
+            raise KeyboardInterrupt
+
+    def press_ctrl_c():
+        """Say whether it was heard. A signal that comes just before the main thread sleeps does not wake it."""
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        return interrupted.wait(1)
 
     def pool():
         try:
             yield from (finished(number, 100) for number in count())
         finally:
             wait_for(lambda: "background.py" in str(waiting_in(threading.main_thread())), seconds=60)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
-            ended.append(interrupted.wait(60))
+            ended.append(wait_for(press_ctrl_c, seconds=60))
 
     before = signal.signal(signal.SIGUSR1, interrupt)
     try:
