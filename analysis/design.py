@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..schemas.fields.doses import Setting, as_written, setting_of
 from ..schemas.runtime.records import Agreement
 from ..schemas.runtime.trials import Key
 from ..schemas.spec.contrast_spec import ContrastSpec
@@ -102,11 +103,17 @@ class Design:
     labels: Mapping[str, Labels] = field(default_factory=dict)
     finds_answers: bool = True
     """Whether the grader fills the column `answer`, as a user's function does not."""
+    records_kl: bool = False
 
     def cluster_numbers(self) -> NDArray[np.int64]:
         """Return, for each item, the number of what is resampled: its cluster, or else itself."""
         names = [item.id if item.cluster is None else item.cluster for item in self.items]
         return np.unique(names, return_inverse=True)[1]
+
+    def doses_of(self, cell: Cell) -> list[tuple[Setting, Cell]]:
+        """Return the cells that a varied one stands for, each with its setting."""
+        found = (other for other in self.cells.values() if (other[0], as_written(other[1])) == cell and other != cell)
+        return [(setting_of(other[1]), other) for other in found]
 
     def name(self, cell: Cell) -> str:
         """Return the name that contrasts and tables give a cell."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..schemas.runtime.records import CellSummary, Estimate, JobRecord, Registration
+from ..schemas.runtime.records import CellSummary, Estimate, JobRecord, Registration, SearchedSetting
 from .statistics.resampling import ALPHA
 
 Table = dict[str, list[Any]]
@@ -34,12 +34,13 @@ class EstimateTables:
         registered = record.registration and record.registration.registered
         return {
             "contrast": lambda row: row.contrast,
+            "setting": lambda row: row.setting or None,
             "subgroup": lambda row: row.subgroup or None,
             "window": lambda row: row.window_start if row.window_start >= 0 else None,
             "limit": _limit,
             "of": lambda row: None if in_points and row.stat == "mean" else describe_quantity(row),
             "points" if in_points else "estimate": lambda row: row.spell(row.estimate),
-            "95% interval": lambda row: None if row.low is None else f"[{row.spell(row.low)}, {row.spell(row.high)}]",
+            "95% interval": _interval,
             "depth": lambda row: None if row.depth_share is None else f"{row.depth_share:.0%}",
             "p": lambda row: _probability(row.p),
             "p needed": lambda row: _probability(row.threshold),
@@ -54,7 +55,7 @@ class EstimateTables:
 
 
 def cell_table(record: JobRecord, cells: Sequence[CellSummary]) -> Table:
-    """Return the table of cells: their trials, accuracy, truncation, edit share and means of metrics."""
+    """Return the table of cells: their trials, accuracy, truncation, edit share, damage and means of metrics."""
 
     def metric(name: str) -> Callable[[CellSummary], str | None]:
         return lambda cell: None if (mean := cell.metrics.get(name)) is None else f"{mean:.4g}"
@@ -67,9 +68,40 @@ def cell_table(record: JobRecord, cells: Sequence[CellSummary]) -> Table:
         "unparsed": lambda cell: _percent(cell.unparsed),
         "truncated": lambda cell: _percent(cell.truncated),
         "edit share": lambda cell: None if cell.edit_share is None else f"{cell.edit_share:.3f}",
+        "kl": lambda cell: None if cell.kl is None else f"{cell.kl:.3f}",
+        "length": lambda cell: None if cell.length is None else f"{cell.length:.1f}",
+        "repetition": lambda cell: _percent(cell.repetition),
         **{f"mean {name}": metric(name) for cell in cells for name in cell.metrics},
     }
     return _table(record, cells, columns) if cells else {}
+
+
+def search_table(record: JobRecord) -> Table:
+    """Return the table of a calibration's search: each setting's effect and damage, and what became of it."""
+    if not record.search:
+        return {}
+
+    def damage(name: str) -> Callable[[SearchedSetting], str]:
+        return lambda one: ", ".join(row.spell(row.estimate) for row in one.damage if row.contrast == name)
+
+    first = record.search.settings[0]
+    columns: dict[str, Callable[[Any], Any]] = {
+        "setting": lambda one: one.effect.setting,
+        "items": lambda one: one.effect.n,
+        _heading(first.effect): lambda one: one.effect.spell(one.effect.estimate),
+        "95% interval": lambda one: _interval(one.effect),
+        **{_heading(row): damage(row.contrast) for row in first.damage},
+        "outcome": lambda one: one.fate,
+    }
+    return {name: [value(one) or "" for one in record.search.settings] for name, value in columns.items()}
+
+
+def _heading(row: Estimate) -> str:
+    return f"{row.contrast} ({'points' if row.unit == 'accuracy' else row.metric})"
+
+
+def _interval(row: Estimate) -> str | None:
+    return None if row.low is None else f"[{row.spell(row.low)}, {row.spell(row.high)}]"
 
 
 def describe_registration(registration: Registration) -> list[str]:
@@ -84,6 +116,14 @@ def describe_registration(registration: Registration) -> list[str]:
         late = ", after results existed" * registration.amended_after_results
         amendment = f"The amendment was registered {registration.amended:%F %R} UTC{late}."
     return [f"Amended since it was registered ({when}). {amendment}", *(f"  {line}" for line in registration.changes)]
+
+
+def describe_provisional(record: JobRecord) -> list[str]:
+    """Return the line that marks a job's results as provisional, or nothing where they are not."""
+    done = f"{record.trials_done:,} of {record.trials:,} trials"
+    return [
+        f"Provisional: these results are of the items that are done ({done}), and will change."
+    ] * record.provisional
 
 
 def describe_tests(tests: int, registered: int | None = None) -> str:
@@ -115,6 +155,8 @@ def describe_quantity(row: Estimate) -> str:
 
 
 def _verdict(row: Estimate) -> str | None:
+    if row.verdict and row.provisional:
+        return f"{row.verdict} (provisional)"
     if row.verdict:
         return f"{row.verdict} ({row.note})" if row.note else row.verdict
     return row.note and f"none: {row.note}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from ..schemas.errors import quote
 from ..schemas.runtime.records import POOLED, CellSummary, Estimate
@@ -12,6 +13,7 @@ from ..storage.store import Store
 from .design import NO_WINDOW, WHOLE, Cell, Design, ModelTrials
 from .metrics.item_columns import ItemColumns
 from .metrics.metric_grids import Mask, Measured, MetricGrid, measure
+from .metrics.metric_table import metric_rows
 from .metrics.stored_rows import StoredRows
 from .metrics.trial_metrics import CORRECT, Metrics
 from .statistics.cautions import Cautions
@@ -32,18 +34,23 @@ class Results:
     estimates: list[Estimate] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Those that belong to no one estimate."""
+    metrics: dict[str, pa.Table] = field(default_factory=dict)
+    """Each model's rows of the table `metrics`."""
 
 
 def check_design(design: Design) -> dict[str, list[Cell]]:
     """Refuse a metric or a contrast that can't be worked out; return the cells that each contrast compares."""
-    return {contrast.name: contrast.cells for contrast in _compile(design)[1]}
+    cells: dict[str, list[Cell]] = {}
+    for contrast in compile_design(design)[1]:
+        cells[contrast.name] = list(dict.fromkeys([*cells.get(contrast.name, ()), *contrast.cells]))
+    return cells
 
 
 def plan_tests(design: Design, runs: Sequence[ModelTrials]) -> tuple[int, list[str]]:
     """Return the number of a job's confirmatory tests, and a warning for each such contrast that makes none."""
     if not any(spec.confirmatory for spec in design.contrasts.values()):
         return 0, []
-    contrasts = _compile(design)[1]
+    contrasts = compile_design(design)[1]
     return count_tests(design, contrasts, runs), untested(contrasts)
 
 
@@ -51,9 +58,11 @@ def analyse(
     store: Store, job: str, design: Design, runs: Sequence[ModelTrials], functions: Functions = None
 ) -> Results:
     """Work out a job's results from its stored rows, for each model and pooled. It writes nothing."""
-    metrics, contrasts = _compile(design, functions)
-    models = [measure(design, metrics, run, StoredRows.stored(store, job, design, run)) for run in runs]
-    results = Results([cell for model in models for limit in model for cell in _summarise(design, model[limit])])
+    (metrics, contrasts), models, results = compile_design(design, functions), [], Results()
+    for run in runs:
+        models.append(model := measure(design, metrics, run, rows := StoredRows.stored(store, job, design, run)))
+        results.cells += [cell for limit in model for cell in _summarise(design, model[limit])]
+        results.metrics[run.model] = metric_rows(metrics, rows.keys, {limit: model[limit].by_trial for limit in model})
     results.warnings += [*_undefined(results.cells), *untested(contrasts)]
     tests = family_size(design, contrasts, runs)
     estimator = _Estimator(design, used_before(store, job, design, results.warnings.append) if contrasts else {})
@@ -68,15 +77,18 @@ def analyse(
                     results.warnings.append(f"{contrast.name} is not pooled: it is a sweep, and the depths differ.")
             elif len(values) > 1:
                 results.estimates += estimator.rows(contrast, values)
+    results.warnings = list(dict.fromkeys(results.warnings))  # A contrast comes once for each dose.
     order = [*(run.model for run in runs), POOLED]
     results.estimates.sort(key=lambda row: order.index(row.model))
     return results
 
 
-def _compile(design: Design, functions: Functions = None) -> tuple[Metrics, list[Contrast]]:
+def compile_design(design: Design, functions: Functions = None) -> tuple[Metrics, list[Contrast]]:
+    """Return a job's metrics and its contrasts, checked. A contrast of varied cells comes once for each setting."""
     fields = ItemColumns(design.items)
     metrics = Metrics(design, fields, functions)
-    return metrics, [Contrast(name, spec, design, metrics, fields) for name, spec in design.contrasts.items()]
+    written = (Contrast(name, spec, design, metrics, fields) for name, spec in design.contrasts.items())
+    return metrics, [at_a_setting for contrast in written for at_a_setting in contrast.at_each_setting()]
 
 
 def _summarise(design: Design, measured: Measured) -> Iterator[CellSummary]:
@@ -94,6 +106,9 @@ def _summarise(design: Design, measured: Measured) -> Iterator[CellSummary]:
                 unparsed=_mean(grid, "no answer"),
                 truncated=_mean(grid, "cut off"),
                 edit_share=_mean(grid, "edit share"),
+                kl=_mean(grid, "kl from clean"),
+                length=_mean(grid, "text length"),
+                repetition=_mean(grid, "text repetition"),
                 metrics={metric: _mean(grid, metric) for metric in shown},
                 undefined={metric: gaps[metric] for metric in (CORRECT, *shown) if gaps.get(metric)},
             )

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from ..lens.files.model_names import NAMES_NO_MODEL
-from ..prompts.items import pin, read_items
+from ..prompts.items import Item, pin, read_items
 from ..schemas.errors import about, quote, suggest
 from ..schemas.fields.template_syntax import python_formats, stray_paths, without_grader_options
 from ..schemas.runtime.records import JobRecord, ModelRecord
@@ -37,7 +37,7 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
         earlier = store.find_record(spec.name)
         with about("items"):
             self.spec = spec.model_copy(update={"items": pin(spec.items, earlier.spec["items"] if earlier else None)})
-            self.items = read_items(self.spec.items, partial(select, store, but=spec.name))
+            self.items = self._chosen(read_items(self.spec.items, partial(select, store, but=spec.name)))
         self._check()
         self.model_runs: list[RunOfKind] = []
         for model in spec.chosen_models:
@@ -74,6 +74,10 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
             "Shape the value with items.derive. If text is meant, double its braces."
             for text in python_formats(sections, names)
         ]
+
+    def _chosen(self, items: list[Item]) -> list[Item]:
+        """Return those of the spec's items that the job runs."""
+        return items
 
     def _check(self) -> None:
         """Refuse what the spec and its items show to be wrong, before any model's files are fetched."""

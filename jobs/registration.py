@@ -5,6 +5,7 @@ with the first.
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,7 +16,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from ..prompts.items import Item
 from ..schemas.errors import InputError, first_line, quote
-from ..schemas.fields.field_types import IDENTITY
+from ..schemas.fields.field_types import CARRIED, IDENTITY
 from ..schemas.loading.documents import read_text
 from ..schemas.runtime.records import Registration, Standing, now
 from ..schemas.runtime.trials import digest
@@ -168,7 +169,7 @@ def _portable(spec: JobSpec, folder: Path) -> dict[str, Any]:
         if isinstance(value, dict):
             return {name: relative(inner, name) for name, inner in value.items()}
         if key in _PATHS and isinstance(value, str) and Path(value).is_absolute():
-            return os.path.relpath(value, folder)
+            return os.path.relpath(re.sub(rf"\A.*/{CARRIED}[^/]*", "", value), folder)
         return list(map(relative, value)) if isinstance(value, list) else value
 
     design = spec.model_dump(mode="json", exclude=_OF_THE_MACHINE | {"model", "models"}, context=IDENTITY)

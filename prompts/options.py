@@ -25,6 +25,11 @@ def with_options(fields: dict[str, Any], spec: OptionsSpec) -> dict[str, Any]:
     return fields | added
 
 
+def lettered_options(fields: dict[str, Any], spec: OptionsSpec) -> dict[str, str]:
+    """Return the text of each of an item's options, by its letter."""
+    return dict(zip(ascii_uppercase, _options(fields, spec.of)[1], strict=False))
+
+
 def _options(fields: dict[str, Any], paths: list[str]) -> tuple[list[str], list[str]]:
     """Return the options' labels in the source, if they have any, and their texts."""
     name = ", ".join(paths)

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ..schemas.errors import InputError, about, first_line, quote
+from ..schemas.errors import InputError, Unusable, about, first_line, quote
 from ..schemas.spec.format_spec import FormatSpec
 from .items import Item
 from .templates import list_in, render
@@ -81,6 +81,22 @@ class Prompter:
         text += "".join(self._pieces(given or ()))
         opening = self._turn_start + text[len(body) :] if form.chat else text
         return Prompt(text, (*ids, *(given or ())), opening, messages, min(len(body), len(text)), len(given or ()))
+
+    def continuation(self, prompt: Prompt, text: str) -> tuple[int, ...]:
+        """Return the ids that follow the prompt's own when it is tokenised together with a text."""
+        if len(text) > MOST_CHARACTERS:
+            raise InputError(f"it is too long: {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}.")
+        own = tuple(self._encode(prompt.text).input_ids) if prompt.given_ids else prompt.ids
+        whole = tuple(self._encode(prompt.text + text).input_ids)
+        if (same := len(os.path.commonprefix([own, whole]))) < len(own):
+            before, after = (quote(self._pieces(ids[same : same + 4])) for ids in (own, whole))
+            raise Unusable(
+                f"joining {quote(text)} to the prompt changes its last tokens, from {before} to {after}. "
+                "End the prompt with a whole word, and start the continuation with the space"
+            )
+        if whole == own:
+            raise Unusable(f"{quote(text)} has no token")
+        return whole[len(own) :]
 
     def _messages(self, item: Item, template: str | None) -> Messages:
         form = self.format

@@ -18,7 +18,7 @@ _CLASSES = {"Reader": ".reader", "InProcessRunner": ".driver.in_process_runner",
 _API = (
     *("InputError", "JobRecord", "RunError", "connect", "delete", "dry_run", "list_jobs", "logs", "query", "read"),
     *("pilot", "register", "regrade", "report", "status", "stop", "submit", "validate"),
-    *("export_probe", "load_activations"),
+    *("Calibration", "calibrate", "export_probe", "load_activations"),
 )
 __all__ = [*_API, *_CLASSES]
 

@@ -1,6 +1,6 @@
 """The Python API, with the calls that it takes over from `operations/`. The commands are thin wrappers round it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from ..schemas.functions.function_spec import FunctionReader
 from ..schemas.loading.overrides import list_overrides
 from ..schemas.loading.spec_files import SpecSource, WrittenSpecs, read_specs, read_written
 from ..schemas.runtime.hardware import Node
-from ..schemas.runtime.records import JobRecord
+from ..schemas.runtime.records import Calibration, JobRecord
 from ..storage import sql
 from ..storage.store import Store, StorePath
 from .operations.reporting import report  # noqa: F401
@@ -55,17 +55,9 @@ def submit(
     A Python function that the spec names is imported only with `trust_code`. One that it holds needs no such leave.
     """
     if address := chosen_address(address):
-        if runner:
-            raise InputError(f"a runner can't run on the cluster at {quote(address)}. Drop it, or pass address=''.")
-        records = []
-        for answer in head_calls.submit(address, store, _read(spec, changes, limit, trust_code)):
-            record = JobRecord.model_validate(answer["record"])
-            if listener := on_done if answer["ended"] else on_start:
-                listener(record)
-            if not wait:
-                return [record]
-            records += [record] if answer["ended"] else []
-        return list({record.job: record for record in records}.values())
+        _refuse_a_runner(runner, address)
+        answers = head_calls.submit(address, store, _read(spec, changes, limit, trust_code))
+        return _records_from(answers, on_start, on_done, wait)
     if not wait:
         raise InputError("--no-wait needs a cluster that outlasts the command. Run `jsvc up`, and give its --address.")
     plan, nodes = _plan(spec, _read(spec, changes, limit, trust_code), store, runner)
@@ -75,6 +67,62 @@ def submit(
     with _naming(spec):
         prepare(plan.settled, nodes)
     return run(in_turn(plan, nodes), on_done, on_start, runner)
+
+
+def calibrate(
+    spec: SpecSource,
+    store: StorePath = None,
+    *,
+    confirm: bool = True,
+    changes: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+    address: str | None = None,
+    on_done: Callable[[JobRecord], None] | None = None,
+    on_start: Callable[[JobRecord], None] | None = None,
+    runner: "Runner | None" = None,
+    trust_code: bool = False,
+) -> Calibration:
+    """Search a spec's varied settings on some of its items, then register the best and test it on the others.
+
+    The two jobs are `NAME-search` and `NAME-confirm`, and a second call resumes them. Without `confirm` it ends after
+    the search, and leaves the other items unused. The remaining arguments are as for `submit`.
+    """
+    written = _read(spec, changes, limit, trust_code)
+    if address := chosen_address(address):
+        _refuse_a_runner(runner, address)
+        answers = head_calls.submit(address, store, written, "calibrate", confirm=confirm)
+        records = _records_from(answers, on_start, on_done)
+    else:
+        from .driver.calibration_driver import run_calibration
+
+        with _naming(spec):
+            records = run_calibration(written.specs, Store(store), confirm, on_done, on_start, runner)
+    if records[-1].search:
+        return Calibration(search=records[-1])
+    return Calibration(search=records[-2], confirmation=records[-1])
+
+
+def _refuse_a_runner(runner: "Runner | None", address: str) -> None:
+    if runner:
+        raise InputError(f"a runner can't run on the cluster at {quote(address)}. Drop it, or pass address=''.")
+
+
+def _records_from(
+    answers: Iterable[Any],
+    on_start: Callable[[JobRecord], None] | None,
+    on_done: Callable[[JobRecord], None] | None,
+    wait: bool = True,
+) -> list[JobRecord]:
+    """Pass on a head's news of each job, and return the records of those that ended, or else the first at once."""
+    records: dict[str, JobRecord] = {}
+    for answer in answers:
+        record = JobRecord.model_validate(answer["record"])
+        if listener := on_done if answer["ended"] else on_start:
+            listener(record)
+        if not wait:
+            return [record]
+        records |= {record.job: record} if answer["ended"] else {}
+    return list(records.values())
 
 
 def dry_run(

@@ -12,11 +12,13 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ..schemas.errors import InputError, RunError
+from ..schemas.fields.field_types import CARRIED
 from ..schemas.functions.function_spec import FunctionReader
 from ..schemas.loading.spec_files import read_written
 from ..schemas.spec.kinds import Spec
@@ -45,13 +47,13 @@ def _unpacked(
 ) -> Iterator[list[Spec]]:
     """Yield the specs, pointed at the head's copies of their files. An error names the user's files instead."""
     copies: dict[str, Path] = {}
-    with tempfile.TemporaryDirectory(prefix="jsvc-carried-") as scratch:
+    with tempfile.TemporaryDirectory(prefix=CARRIED) as scratch:
 
         def unpack(path: Path) -> Path:
             if not (file := files.pop(0)):
                 return path
             if file["path"] not in copies:
-                copies[file["path"]] = Path(scratch, str(len(copies)), Path(file["path"]).name)
+                copies[file["path"]] = Path(scratch, *Path(os.path.normpath(file["path"])).parts[1:])
                 join_pieces(file["pieces"], copies[file["path"]])
                 for name, pieces in file.get("sidecars", {}).items():
                     join_pieces(pieces, copies[file["path"]].with_name(Path(name).name))
@@ -67,7 +69,7 @@ def _unpacked(
             raise InputError(message) from None
 
 
-def _run_spec(call: str, store: str, items: int = 0, **uploaded: Any) -> None:
+def _run_spec(call: str, store: str, items: int = 0, confirm: bool = True, **uploaded: Any) -> None:
     from . import api
 
     with _unpacked(**uploaded) as specs:
@@ -77,7 +79,8 @@ def _run_spec(call: str, store: str, items: int = 0, **uploaded: Any) -> None:
         elif call == "pilot":
             _tell(answer=api.pilot(specs, store, items=items))
         else:
-            api.submit(
+            run: Any = api.submit if call == "submit" else partial(api.calibrate, confirm=confirm)
+            run(
                 specs,
                 store,
                 on_start=lambda record: _tell(answer={"ended": False, "record": record.model_dump(mode="json")}),
@@ -87,7 +90,7 @@ def _run_spec(call: str, store: str, items: int = 0, **uploaded: Any) -> None:
 
 def _run(call: str, arguments: dict[str, Any]) -> None:
     match call:
-        case "submit" | "dry_run" | "pilot":
+        case "submit" | "calibrate" | "dry_run" | "pilot":
             _run_spec(call, **arguments)
         case "list_jobs":
             _tell(answer=[record.model_dump(mode="json") for record in watching.list_jobs(**arguments)])

@@ -115,13 +115,18 @@ class Store:
         self._confirm(job)
         self.backend.put(f"{_partition(table, job, model)}/{unit}.parquet", file.getvalue())
 
-    def replace(self, table: str, job: str, rows: Mapping[str, Rows]) -> None:
+    def replace(self, table: str, job: str, rows: Mapping[str, Rows | pa.Table]) -> None:
         """Set all that a table of one file a model, such as `items`, holds on a job. `rows` is by model."""
         for model, model_rows in rows.items():
             self.commit(table, job, model, table, model_rows)
         for other in {owners(file)[1] for file in self.files(f"{table}/job={job}")} - set(rows):
             self._confirm(job)
             self.backend.remove(_partition(table, job, other))
+
+    def clear_results(self, job: str) -> None:
+        """Remove what was worked out from a job's rows, which must not pass for the results of other rows."""
+        for table in ("contrasts", "metrics"):
+            self.replace(table, job, {})
 
     def files(self, folder: str) -> list[fs.FileInfo]:
         """Return the Parquet files of a table, or of a folder within one."""

@@ -17,7 +17,7 @@ from ...schemas.runtime.trials import Key
 from ...schemas.spec.metric_spec import FunctionMetric
 from ..design import WHOLE, Design
 from .expressions import ROW
-from .stored_rows import OF_A_TRIAL, SCORES, StoredRows, label_of
+from .stored_rows import OF_A_TRIAL, OF_THE_WHOLE_TEXT, SCORES, StoredRows, label_of
 
 
 class _OfTheWholeText(BaseException):
@@ -93,8 +93,9 @@ def _trials(
         later: dict[str, Callable[[], Any]] = {name: partial(best_rank, name, row[ROW]) for name in design.concepts}
         later |= {table: partial(lambda table: by_trial(table)[key], table) for table in design.side_tables}
         if limit != WHOLE:
-            later = dict.fromkeys([*later, *earlier.keys() - above.keys(), "edit_share"], _refuse)
-            del values["edit_share"]
+            unknown = {*earlier, *OF_THE_WHOLE_TEXT} - above.keys()
+            later = dict.fromkeys([*later, *unknown], _refuse)
+            values = {name: value for name, value in values.items() if name not in unknown}
         return TrialValues(scores | {"scores": NamedValues(scores)} | values if scores else values, later)
 
     def best_rank(concept: str, row: int) -> NamedValues:

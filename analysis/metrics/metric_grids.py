@@ -51,6 +51,8 @@ class Measured:
     grids: Mapping[Cell, MetricGrid]
     kept: Mask
     """By item: no filter has dropped it."""
+    by_trial: pa.Table | None = None
+    """The same values as `Metrics.measure` gave them."""
 
 
 def measure(design: Design, metrics: Metrics, run: ModelTrials, rows: StoredRows) -> dict[int, Measured]:
@@ -73,7 +75,7 @@ def measure(design: Design, metrics: Metrics, run: ModelTrials, rows: StoredRows
                 if (mask := in_cell.to_numpy()).any():
                     keys, values = rows.keys.filter(in_cell), {name: column[mask] for name, column in columns.items()}
                     grids[form, condition] = _grid(keys, items[mask], len(kept), stored[mask], values)
-        measured[limit] = Measured(run, limit, grids, kept)
+        measured[limit] = Measured(run, limit, grids, kept, table)
     return measured
 
 

@@ -16,14 +16,32 @@ from ...storage.store import Store, owners
 from ..design import WHOLE, Design, ModelTrials
 from .expressions import ROW, identifier
 
-SCORES = ("logprob", "log_odds", "rank", "token_id")
-"""The columns of `scores` that a metric can read for each candidate."""
+_TOKENS = "coalesce(tokens, 1)"  # The first release scored single tokens, and did not count them.
+SCORES = {name: name for name in ("logprob", "log_odds", "rank", "token_id")} | {
+    "tokens": _TOKENS,
+    "per_token": f"logprob / {_TOKENS}",
+    "perplexity": f"exp(-logprob / {_TOKENS})",
+}
+"""What a metric can read for each candidate, with its SQL over a row of `scores`."""
+_RUNS = "list_zip({ids}[:-4], {ids}[2:-3], {ids}[3:-2], {ids}[4:])"
+_DERIVED = {
+    "length": "len({ids})",
+    "repetition": f"CASE WHEN len({{ids}}) <= 4 THEN 0 ELSE 1 - list_unique({_RUNS}) / (len({{ids}}) - 3) END",
+    "kl": "coalesce(kl, CASE WHEN edit_share = 0 THEN 0 END)",  # Clean rows may be older than `record: [kl]`.
+}
 OF_A_TRIAL = {
-    "generations": [name for name in TABLES["generations"].names if name not in (*Key._fields, "prefixes")],
-    "scores": ["top_id", "top_token", "edit_share", "prompt_ids"],
+    "generations": [
+        *(name for name in TABLES["generations"].names if name not in (*Key._fields, "prefixes")),
+        *("length", "repetition"),
+    ],
+    "scores": ["top_id", "top_token", "edit_share", "prompt_ids", "kl"],
     "readouts": ["edit_share"],
 }
-"""The columns of each main table that have one value for a whole trial."""
+"""The columns of each main table that have one value for a whole trial, and what is worked out from them."""
+OF_THE_WHOLE_TEXT = ("edit_share", "kl")
+"""Those of them that are not known at a `grade_at` limit."""
+NAMES_THAT_YIELD = ("kl", "length", "repetition", "tokens")
+"""Columns that came after the first release. A spec may have a metric of such a name, which then means the metric."""
 
 _ROW, _KEY = identifier(ROW), ", ".join(map(identifier, Key._fields))
 _IN_A_PREFIX = TABLES["generations"].field("prefixes").type.value_type.names
@@ -73,17 +91,18 @@ class StoredRows:
         At a limit, only the trials that were graded there, as a run with that limit would have stored them.
         """
         table, candidates = self._design.table, list(self._design.candidates)
-        values = {name: identifier(name) for name in columns}
+        ids = "token_ids" if limit == WHOLE else f"token_ids[:{limit}]"
+        values = {name: _DERIVED.get(name, identifier(name)).format(ids=f"({ids})") for name in columns}
         source = "source"
         if limit != WHOLE:
             source = f"(SELECT *, list_filter(prefixes, lambda p: p.token_limit = {limit})[1] AS cut FROM source)"
             values |= {name: f"cut.{name}" for name in columns if name in _IN_A_PREFIX}
-            values |= {name: f"token_ids[:{limit}]" for name in columns if name == "token_ids"}
+            values |= {name: ids for name in columns if name == "token_ids"}
         chosen = [f"any_value({value}) AS {identifier(name)}" for name, value in values.items()]
         chosen += [
-            f"any_value({column}) FILTER (candidate = ${at}) AS {identifier(label_of(name, column, candidates))}"
+            f"any_value({value}) FILTER (candidate = ${at}) AS {identifier(label_of(name, column, candidates))}"
             for at, name in enumerate(candidates, 1)
-            for column in SCORES
+            for column, value in SCORES.items()
         ]
         within = {"generations": "0", "scores": "candidate", "readouts": "(position, layer)"}[table]
         found = self._run(

@@ -16,9 +16,19 @@ from ..design import WHOLE, Design
 from .expressions import ROW, Expression, identifier, is_number
 from .function_metrics import function_values
 from .item_columns import ItemColumns
-from .stored_rows import OF_A_TRIAL, SCORES, StoredRows, label_of, subquery_tables
+from .stored_rows import NAMES_THAT_YIELD, OF_A_TRIAL, OF_THE_WHOLE_TEXT, SCORES, StoredRows, label_of, subquery_tables
 
 CORRECT = "correct"
+BUILT_IN = {
+    "edit share": "edit_share",
+    "cut off": "truncated",
+    "no answer": "unparsed",
+    "grader failed": None,
+    "kl from clean": "kl",
+    "text length": "length",
+    "text repetition": "repetition",
+}
+"""The metrics that the summaries and warnings use, under names that no spec can take, and their names in `metrics`."""
 _DEPTH = "depth"
 """The name by which a metric reads the model's number of layers."""
 
@@ -59,7 +69,7 @@ class Metrics:
         self.by_name: dict[str, Metric] = {}
         self._columns = [*Key._fields, *OF_A_TRIAL[design.table]]
         for name in design.metrics:
-            if name.lower() in (*self._columns, _DEPTH) and name != CORRECT:
+            if name.lower() in (*self._columns, _DEPTH) and name != CORRECT and name.lower() not in NAMES_THAT_YIELD:
                 raise InputError(f"metrics.{name}: a trial has a column of that name. Rename the metric.")
         if CORRECT not in design.metrics and design.graded:
             self.add(CORRECT, CORRECT)
@@ -68,6 +78,10 @@ class Metrics:
         self.add("edit share", "edit_share")
         if design.table == "generations":
             self.add("cut off", "finish_reason = 'length'")
+            self.add("text length", "length")
+            self.add("text repetition", "repetition")
+        if design.records_kl:
+            self.add("kl from clean", "kl")
         if design.graded and design.finds_answers:
             self.add("no answer", "answer IS NULL")
         if design.graded:
@@ -101,7 +115,7 @@ class Metrics:
         names = [*self.by_name, *design.candidates, *design.concepts]
         metric = Metric(Expression(text, names, subquery_tables(design)), place)
         metric.expression.bind(partial(self._resolve, metric))
-        metric.whole_text |= bool(metric.expression.tables) or "edit_share" in metric.columns
+        metric.whole_text |= bool(metric.expression.tables) or not metric.columns.isdisjoint(OF_THE_WHOLE_TEXT)
         for column, known in (("concept", design.concepts), ("candidate", design.candidates)):
             for given in metric.expression.compared_with(column):
                 if given not in known:
@@ -135,11 +149,13 @@ class Metrics:
             metric.whole_text = True
             return [label]
         if name in self.by_name:
-            if all(name not in TABLES[table].names for table in metric.expression.tables):
+            if name in NAMES_THAT_YIELD or all(name not in TABLES[table].names for table in metric.expression.tables):
                 metric.numbers.add(column_of(name))
                 metric.whole_text |= self.by_name[name].whole_text
                 return [column_of(name)]
             raise InputError(f"{quote(name)} is both a metric and a column of a subquery's table. Rename the metric.")
+        if name == "kl" and name in self._columns and not design.records_kl:
+            raise InputError("a trial has no 'kl'. Add 'record: [kl]'.")
         if first in self._columns and not rest and (design.graded or first not in ("correct", "answer", "gold")):
             metric.columns |= {first} - {*Key._fields}
             return parts
@@ -195,6 +211,8 @@ class Metrics:
             return pa.chunked_array([values.cast(pa.bool_()) if boolean else values])
         if name not in design.functions:
             return None
+        if name not in self._functions:  # As for provisional estimates, which run no user's code.
+            return pa.chunked_array([pa.nulls(len(table), pa.bool_() if boolean else pa.float64())])
         above = list(design.metrics)[: list(design.metrics).index(name)]
         earlier = {one: table[column_of(one)] if column_of(one) in table.column_names else None for one in above}
         return pa.chunked_array([function_values(self._functions[name], design, rows, limit, earlier, boolean)])

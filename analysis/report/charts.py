@@ -109,7 +109,8 @@ def lines(rows: Rows, x: str, y: str | None, ranks: bool = False) -> str:
     Without a title for y, each panel is another quantity.
     """
     colour = {"color": _named("series")} | _series(rows)
-    across = _number("x", x, scale={"zero": False, "nice": False}, axis={"tickMinStep": 1, "format": "d"})
+    axis = {"tickMinStep": 1, "format": "d"} if all(row["x"] == int(row["x"]) for row in rows) else {}
+    across = _number("x", x, scale={"zero": False, "nice": False}, axis=axis)
     scale = {"type": "log", "reverse": True, "domainMin": 1} if ranks else {"zero": False}
     layers = [_layer("line", {"x": across, "y": _number("y", y, scale=scale), **colour}, point={"size": 18})]
     if any("low" in row for row in rows):

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ...schemas.fields.doses import names_layers, setting_of
 from ...schemas.runtime.records import POOLED, Estimate
+from ...schemas.spec.kinds.score_spec import ScoreSpec
 from ..result_text import describe_quantity
 from . import charts
 from .reported_job import ReportedJob, Rows
@@ -36,7 +38,7 @@ def forests(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
     groups: dict[tuple[str, float | None], list[tuple[ReportedJob, Estimate]]] = defaultdict(list)
     for job in jobs:
         for row in job.record.contrasts:
-            if row.estimate is not None and row.window_start < 0:
+            if row.estimate is not None and row.window_start < 0 and not _on_a_dose_curve(job, row):
                 in_points = (row.unit, row.stat) == ("accuracy", "mean")
                 groups["accuracy, in points" if in_points else describe_quantity(row), _null(row)].append((job, row))
     for (quantity, null), members in groups.items():
@@ -48,12 +50,21 @@ def forests(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
             subgroup = f" · {row.subgroup}" * bool(row.subgroup)
             limit = f" · at {row.token_limit} tokens" * (row.token_limit > 0)
             series = f"{job.record.job} · " * (len(jobs) > 1) + ("pooled" if row.model == POOLED else row.model)
-            rows.append({"label": row.contrast + subgroup + limit, "series": series, **_scaled(row, unit)})
+            rows.append({"label": _with_setting(row) + subgroup + limit, "series": series, **_scaled(row, unit)})
         caption = "Estimates with their 95% bootstrap intervals."
         if len(shown) < len(members):
             caption += f" {len(members) - len(shown)} more, subgroups first, are left out of the figure."
         title = f"{'Estimates' if null is None and unit != 'layer' else 'Contrasts'}: {quantity}"
         yield Figure(title, caption, charts.forest(rows, "first layer" if unit == "layer" else quantity, null))
+
+
+def _with_setting(row: Estimate) -> str:
+    return row.contrast + f" · {row.setting}" * bool(row.setting)
+
+
+def _on_a_dose_curve(job: ReportedJob, row: Estimate) -> bool:
+    is_whole = not row.subgroup and row.token_limit < 0 and row.window_start < 0
+    return is_whole and row.dose is not None and row.contrast in job.dosed_contrasts
 
 
 def _null(row: Estimate) -> float | None:
@@ -85,8 +96,8 @@ def cells(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
 
 
 def of_one_job(job: ReportedJob) -> Iterator[Figure]:
-    """Yield the figures that belong to one job: sweeps, paired items, ranks, or a lens's assessment."""
-    of_cells = (_windows, _paired_answers, _paired_scores, _by_layer, _along_chains)
+    """Yield the figures that belong to one job: doses, sweeps, paired items, ranks, or a lens's assessment."""
+    of_cells = (_doses, _windows, _paired_answers, _paired_scores, _by_layer, _along_chains)
     for make in of_cells if job.cell_names else [_assessed]:
         yield from make(job)
 
@@ -102,11 +113,29 @@ def _first_panels(rows: Rows) -> tuple[Rows, str]:
     return [row for row in rows if row["panel"] not in rest], f" {len(rest)} more panels are left out." * bool(rest)
 
 
+def _doses(job: ReportedJob) -> Iterator[Figure]:
+    """Yield a figure for each quantity, with a curve for each contrast and for each band that it was run in."""
+    groups: dict[tuple[str, str], Rows] = defaultdict(list)
+    for row in job.record.contrasts:
+        if row.estimate is not None and _on_a_dose_curve(job, row):
+            values = setting_of(f"[{row.setting}]").values
+            fields = [field for field, _ in values if not names_layers(field)] or [values[0][0]]
+            bands = "".join(f" · {text}" for field, text in values if field not in fields)
+            scaled, in_points = _scaled(row, row.unit), (row.unit, row.stat) == ("accuracy", "mean")
+            line = {"panel": row.model if len(job.record.models) > 1 else "", "series": row.contrast + bands}
+            point = {"x": row.dose, "y": scaled["estimate"], "low": scaled["low"], "high": scaled["high"]}
+            groups["accuracy, in points" if in_points else describe_quantity(row), ", ".join(fields)].append(
+                line | point
+            )
+    for (quantity, field), rows in groups.items():
+        yield from _lines(f"Doses: {quantity}", "Estimates with their 95% bootstrap intervals.", rows, field, quantity)
+
+
 def _windows(job: ReportedJob) -> Iterator[Figure]:
     by_metric: dict[str, Rows] = defaultdict(list)
     for row in job.record.contrasts:
         if not row.subgroup and row.token_limit < 0:
-            line = {"panel": row.model if len(job.record.models) > 1 else "", "series": row.contrast}
+            line = {"panel": row.model if len(job.record.models) > 1 else "", "series": _with_setting(row)}
             points: Sequence[Any] = row.curve or [row] * (row.window_start >= 0 and row.estimate is not None)
             by_metric[row.metric] += [
                 line
@@ -153,7 +182,7 @@ def _paired_scores(job: ReportedJob) -> Iterator[Figure]:
     sql = """SELECT model, item, format, condition, avg(logprob) AS value
              FROM (FROM scores WHERE job = $job) NATURAL JOIN _trials($job)
              WHERE window_start < 0 AND candidate = $candidate GROUP BY 1, 2, 3, 4 ORDER BY hash(item), model"""
-    for candidate in list(job.record.spec.get("candidates", ()))[:2]:
+    for candidate in job.spec.scored_names(0)[:2] if isinstance(job.spec, ScoreSpec) else ():
         rows, seen = [], Counter[str]()
         for label, before, after in _pairs(job, sql, candidate=candidate):
             seen[label] += 1

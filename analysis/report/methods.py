@@ -1,11 +1,13 @@
 """A methods paragraph, made from the resolved spec and the provenance, for a paper to start from."""
 
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import PurePath
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from ...schemas.fields.doses import as_written, setting_of
 from ...schemas.fields.layers import describe_layers
 from ...schemas.functions.function_spec import Function
 from ...schemas.runtime.records import JobRecord, ModelRecord
@@ -75,10 +77,14 @@ def _experiment(record: JobRecord) -> Iterator[str]:
             decoding = sampled.format(**form["sampling"]) if form["sampling"] else "decoded greedily"
             text += f", {decoding}, for up to {form['max_new_tokens']} tokens"
         yield f"{text}."
-    for name, condition in spec["conditions"].items():
-        if condition["edit"]:
+    for _, (name, *doses) in groupby(spec["conditions"], as_written):
+        if (condition := spec["conditions"][name])["edit"]:
             edits = (_edit(edit, name, record, "edits" in condition) for edit in condition.get("edits", [condition]))
             yield f"The condition {name} {', and then '.join(edits)}."
+        if doses:
+            yield f"It was also run at {'; '.join(str(setting_of(dose)) for dose in doses)}."
+    yield from _measures(spec)
+    yield from _calibration(record)
     if readout := spec["readout"]:
         yield f"The lens was read at layers {_plain(readout['layers'])} and positions {_plain(readout['positions'])}."
     if stored := spec.get("activations"):
@@ -106,11 +112,29 @@ def _experiment(record: JobRecord) -> Iterator[str]:
             yield "An estimate for which no value means no difference is given with its interval, and is not tested."
         for sentence in tests_in(record):
             yield sentence
-            yield "Each subgroup, window, token limit, model and pooled estimate that could get a verdict is one test."
+            yield "Each dose, subgroup, window, token limit, model and pooled row that could get a verdict is one test."
             if (draws := max(draws_for(row.tests) for row in record.contrasts)) > DRAWS:
                 yield f"Those tests used {draws:,} resamples."
         if record.registration:
             yield describe_registration(record.registration)[0]
+
+
+def _measures(spec: Mapping[str, Any]) -> Iterator[str]:
+    if spec.get("continuations"):
+        yield "A continuation's log-probability is the sum over its tokens, which were tokenised with the prompt."
+    if choice := spec.get("multiple_choice"):
+        score = "summed log-probability" if choice["by"] == "sum" else "mean log-probability per token"
+        yield f"The model's choice was the option, written {choice['option']!r}, with the highest {score}."
+    if "kl" in spec["record"]:
+        where = "averaged over the generated tokens" if spec["kind"] == "generate" else "at the prompt's last position"
+        yield f"The divergence is KL(clean ‖ edited) of the next token, in nats, {where}."
+
+
+def _calibration(record: JobRecord) -> Iterator[str]:
+    if record.search:
+        yield f"We searched {len(record.search.settings):,} settings on a seeded part of the items."
+    if record.confirmed is not None:
+        yield "The setting was chosen on other items, from other clusters, and registered before these were run."
 
 
 def _edit(edit: Mapping[str, Any], name: str, record: JobRecord, in_a_list: bool) -> str:

@@ -14,7 +14,15 @@ from ...schemas.runtime.tables import MAIN_TABLES
 from ...schemas.runtime.trials import Key
 from ...storage.sql import connect, explain_failure
 from ...storage.store import Store
-from ..result_text import EstimateTables, cell_table, describe_registration, tests_in
+from ..provisional import with_provisional_results
+from ..result_text import (
+    EstimateTables,
+    cell_table,
+    describe_provisional,
+    describe_registration,
+    search_table,
+    tests_in,
+)
 from . import browser_data, figures
 from .methods import methods
 from .reported_job import ReportedJob
@@ -28,7 +36,7 @@ _FILES = ("page.html", "page.css", "page.js")
 def build_page(store: Store, jobs: Sequence[str]) -> str:
     """Return the HTML report of these jobs. It tries again if a running job replaces a file under it."""
     for _ in range(3):
-        records = [store.record(job) for job in dict.fromkeys(jobs)]
+        records = [with_provisional_results(store, store.record(job)) for job in dict.fromkeys(jobs)]
         try:
             with connect(store, [record.job for record in records]) as connection:
                 return _render([ReportedJob(connection, record) for record in records])
@@ -67,6 +75,8 @@ def _section(job: ReportedJob, job_count: int) -> dict[str, Any]:
         "record": record,
         "registration": describe_registration(record.registration) if record.registration and record.contrasts else [],
         "tests": tests_in(record),
+        "provisional": describe_provisional(record),
+        "search": search_table(record),
         "estimates": EstimateTables(record),
         "cells": cell_table(record, job.cells),
         "figures": list(figures.of_one_job(job)),

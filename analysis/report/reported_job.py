@@ -1,6 +1,6 @@
 """One job as a report reads it, whether or not it has finished."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -41,6 +41,12 @@ class ReportedJob:
     def cells(self) -> Sequence[CellSummary]:
         """The summary of each cell: as the job's end made it, or else as the rows stand."""
         return self.record.cells or [CellSummary.model_validate(row) for row in self.by_cell("FROM cells($job)")]
+
+    @cached_property
+    def dosed_contrasts(self) -> set[str]:
+        """The contrasts that have estimates at several doses."""
+        doses = Counter(name for name, _ in {(row.contrast, row.dose) for row in self.record.contrasts})
+        return {name for name, count in doses.items() if count > 1}
 
     def whose(self, model: str, name: str) -> str:
         """Return a label, followed by its model where the job has several."""

@@ -19,6 +19,7 @@ _FLOOR, _CEILING = 0.15, 0.95
 _EDIT_SHARE_FACTOR = 1.25
 _SHIFT_RATIO = 0.5
 _FEW_CLUSTERS = 30
+_REPETITION_GAP = 0.25
 
 
 class Cautions:
@@ -29,7 +30,7 @@ class Cautions:
         self._formats = list(dict.fromkeys(form for form, _ in contrast.cells))
 
     def __iter__(self) -> Iterator[str]:
-        yield from chain(self._random_words(), self._truncation(), self._baselines(), self._controls())
+        yield from chain(self._random_words(), self._truncation(), self._loops(), self._baselines(), self._controls())
         yield from chain(self._grading(), self._clusters(), self._test(), self._engines())
 
     def _trials(self, cell: Cell, metric: str) -> list[Floats]:
@@ -66,6 +67,16 @@ class Cautions:
                 listed = ", ".join(f"{share:.1%} of {name}" for name, share in shares.items())
                 remedy = " Raise max_new_tokens, and keep this limit in grade_at." * (self._row.token_limit == WHOLE)
                 yield f"Truncation differs between the arms ({listed}), and may pass for an effect.{remedy}"
+
+    def _loops(self) -> Iterator[str]:
+        for cell in self._contrast.cells if CORRECT in self._contrast.metrics else ():
+            if clean := self._clean(cell[0]):
+                ours, before = (self._mean(arm, "text repetition") for arm in (cell, clean))
+                if ours - before >= _REPETITION_GAP:
+                    yield (
+                        f"The texts of {self._design.name(cell)} repeat themselves (repetition {ours:.0%}, against "
+                        f"{before:.0%} when clean), so the model may only be looping, and not reasoning wrongly."
+                    )
 
     def _baselines(self) -> Iterator[str]:
         fixed = [*self._design.filtered_on, *self._contrast.given_cells]

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.errors import InputError, about, quote, suggest
+from ...schemas.fields.doses import Setting, as_written, paired
 from ...schemas.spec.contrast_spec import ContrastSpec
 from ..design import NO_WINDOW, WHOLE, Cell, Design
 from ..metrics.expressions import Expression, is_number
@@ -17,6 +18,9 @@ from ..metrics.metric_grids import Floats, Mask, Measured
 from ..metrics.trial_metrics import CORRECT, Metrics, as_floats, as_table
 from .nulls import Null, Side, find_null
 from .resampling import ALPHA
+
+Doses = dict[Cell, tuple[Setting, Cell]]
+"""For each varied cell that a contrast names, one of its settings and the cell that it is there."""
 
 
 class Operand(NamedTuple):
@@ -29,13 +33,18 @@ class Operand(NamedTuple):
 class CellExpression:
     """An expression of cells: a contrast's `of`, `per` or `given`."""
 
-    def __init__(self, text: str, metric: str, place: str, design: Design, metrics: Metrics) -> None:
+    def __init__(
+        self, text: str, metric: str, place: str, design: Design, metrics: Metrics, doses: Doses | None = None
+    ) -> None:
+        """A varied cell stands for its entry in `doses`. One that has none is added, at its first setting."""
         self._design, self._metrics, self._metric, self._place = design, metrics, metric, place
-        self._cells = {".".join(cell): cell for cell in design.cells.values()} | dict(design.cells)
+        cells = {".".join(cell): cell for cell in design.cells.values()} | dict(design.cells)
+        self._cells = {as_written(name): (form, as_written(arm)) for name, (form, arm) in cells.items()} | cells
+        self._doses = {} if doses is None else doses
         self.operands: dict[Operand, str] = {}
         """The SQL column that stands for each operand."""
         with about(place):
-            names = {name for cell in design.cells.values() for name in cell} | {*design.metrics}
+            names = {name for cell in self._cells.values() for name in cell} | {*design.metrics}
             self._expression = expression = Expression(text, names)
             expression.bind(self._resolve)
             if not self.operands:
@@ -55,10 +64,12 @@ class CellExpression:
     def _resolve(self, parts: list[str]) -> list[str]:
         for length in (2, 1):
             if cell := self._cells.get(".".join(parts[:length])):
+                if cell not in self._design.cells.values():
+                    cell = self._doses.setdefault(cell, self._design.doses_of(cell)[0])[1]
                 metric = self._metrics.named(".".join(parts[length:]) or self._metric, self._place)
                 # The number keeps apart names that differ only in case.
                 return [self.operands.setdefault(Operand(cell, metric), f"{'.'.join(parts)}#{len(self.operands)}")]
-        cells = self._design.cells
+        cells = dict.fromkeys(map(as_written, self._design.cells))
         name = ".".join(parts[: 2 if "." in "".join(cells) or parts[0] == "item" else 1])
         hint = ' Put a name with "-" in double quotes.' if "-" in "".join(cells) else ""
         raise InputError(f"{quote(name)} is not a cell. {suggest(name, cells)}{hint}")
@@ -116,10 +127,21 @@ NO_VALUE = "without a value (NULL or not finite)"
 class Contrast:
     """One of a spec's contrasts, parsed and checked against the job's design. `written` is its spec."""
 
-    def __init__(self, name: str, spec: ContrastSpec, design: Design, metrics: Metrics, fields: ItemColumns) -> None:
+    def __init__(
+        self,
+        name: str,
+        spec: ContrastSpec,
+        design: Design,
+        metrics: Metrics,
+        fields: ItemColumns,
+        doses: Doses | None = None,
+    ) -> None:
+        """It is at the settings in `doses`. See `at_each_setting` for one that names a varied cell."""
+        self._doses, self._fields = dict(doses or {}), fields
+        self._like: Contrast | None = None  # One with the same null, which takes long to find.
         self.name, self.written, self._design, self._metrics = name, spec, design, metrics
         place = f"contrasts.{name}"
-        parse = partial(CellExpression, metric=spec.metric, design=design, metrics=metrics)
+        parse = partial(CellExpression, metric=spec.metric, design=design, metrics=metrics, doses=self._doses)
         if spec.metric != CORRECT:
             with about(f"{place}.metric"):
                 metrics.named(spec.metric, f"{place}.metric")
@@ -144,8 +166,23 @@ class Contrast:
         limits = {limit for (form, _), _ in self.operands for limit in design.grade_at.get(form, ())}
         whole_text = any(metrics.by_name[metric].whole_text for _, metric in everything)
         self.limits = [WHOLE, *([] if whole_text else sorted(limits))]
+        self.setting = Setting.joined([setting for setting, _ in self._doses.values()])
         self.tests: int | None = None
         """The size of its family, where it is a confirmatory test. The analysis sets it."""
+
+    def at_each_setting(self) -> list["Contrast"]:
+        """Return the contrast at each setting that its varied cells share, or itself alone if it names none."""
+        if not self._doses:
+            return [self]
+        if not (ways := paired(map(self._design.doses_of, self._doses))):
+            names = " and ".join(condition for _, condition in self._doses)
+            raise InputError(f"contrasts.{self.name}: {names} have no dose in common. Vary them over the same values.")
+        common = self.name, self.written, self._design, self._metrics, self._fields
+        contrasts = [Contrast(*common, dict(zip(self._doses, way, strict=True))) for way in ways]
+        for contrast in contrasts[1:]:
+            if len(contrast.operands) == len(contrasts[0].operands):  # Not where it also names its own dose outright.
+                contrast._like = contrasts[0]
+        return contrasts
 
     @property
     def threshold(self) -> float | None:
@@ -154,6 +191,8 @@ class Contrast:
 
     @cached_property
     def _null(self) -> Null | None:
+        if self._like:
+            return self._like._null
         if self.written.trend:
             return Null(0.0)
         if self.written.stat == "onset":

@@ -53,6 +53,8 @@ def estimate(contrast: Contrast, sample: Sample, clusters: Integers, seed: int) 
         Estimate(
             model=measured.run.model,
             contrast=contrast.name,
+            setting=str(contrast.setting),
+            dose=contrast.setting.dose,
             window_start=window,
             token_limit=measured.limit,
             metric=", ".join(contrast.metrics),

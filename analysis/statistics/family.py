@@ -17,8 +17,8 @@ from .verdicts import FEWEST_FOR_A_VERDICT
 def count_tests(design: Design, contrasts: Sequence[Contrast], runs: Sequence[ModelTrials]) -> int:
     """Count the rows of one job's confirmatory contrasts that can get a verdict.
 
-    Each subgroup, window, token limit and model has one, and so have the models together. A row with too few items is
-    no test. One that loses its items in the run, or whose items turn out not to vary, is still counted.
+    Each dose, subgroup, window, token limit and model has one, and so have the models together. A row with too few
+    items is no test. One that loses its items in the run, or whose items turn out not to vary, still counts.
     """
     if not (tested := [contrast for contrast in contrasts if contrast.is_a_confirmatory_test]):
         return 0
@@ -35,7 +35,7 @@ def count_tests(design: Design, contrasts: Sequence[Contrast], runs: Sequence[Mo
 def family_size(design: Design, contrasts: Sequence[Contrast], runs: Sequence[ModelTrials]) -> int:
     """Return the Bonferroni divisor: the job's tests and those of its file, or more if more were fixed beforehand."""
     # Where the other jobs' tests were never counted, each of their confirmatory contrasts is taken for one.
-    others = max(design.confirmatory - sum(contrast.written.confirmatory for contrast in contrasts), 0)
+    others = max(design.confirmatory - len({one.name for one in contrasts if one.written.confirmatory}), 0)
     size, elsewhere = design.family or (0, others)
     return max(size, elsewhere + count_tests(design, contrasts, runs))
 
@@ -43,9 +43,9 @@ def family_size(design: Design, contrasts: Sequence[Contrast], runs: Sequence[Mo
 def untested(contrasts: Sequence[Contrast]) -> list[str]:
     """Return a warning for each confirmatory contrast that has neither a null nor a rule."""
     return [
-        f"contrasts.{contrast.name} is confirmatory, but no value of it means 'no difference'. It gets an estimate "
+        f"contrasts.{name} is confirmatory, but no value of it means 'no difference'. It gets an estimate "
         "and no verdict, and is not counted as a test. Give it a rule with 'expect', or compare two cells."
-        for contrast in contrasts
+        for name, contrast in {contrast.name: contrast for contrast in contrasts}.items()
         if contrast.written.confirmatory and not contrast.is_a_confirmatory_test
     ]
 

@@ -46,12 +46,16 @@ def describe(contrast: ContrastSpec, null: float) -> str | None:
     return ", ".join(rules) or None
 
 
+def holds(rule: Rule, value: float) -> bool:
+    """Say whether a value meets a rule."""
+    return _HOLDS[rule.comparison](value, rule.bound)
+
+
 def by_rules(contrast: ContrastSpec, null: float, low: float, high: float) -> str:
     """Return what an interval says of the contrast's `expect`, and of its `margin` round `null`."""
     verdicts = []
     if contrast.expect:
-        comparison, bound = Rule.parse(contrast.expect)
-        ends = [_HOLDS[comparison](end, bound) for end in (low, high)]
+        ends = [holds(Rule.parse(contrast.expect), end) for end in (low, high)]
         verdicts.append("met" if all(ends) else "undecided" if any(ends) else "refuted")
     if contrast.margin:
         least, most = round(null - contrast.margin, 10), round(null + contrast.margin, 10)

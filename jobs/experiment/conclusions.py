@@ -1,4 +1,4 @@
-"""A job's results: worked out from its rows, put in its record and in the `contrasts` table."""
+"""A job's results: worked out from its rows, put in its record and in the tables `contrasts` and `metrics`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,14 +27,10 @@ class _Saved:
     runs: Sequence[ModelTrials]
 
 
-def _hashes(record: JobRecord) -> list[str | None]:
-    return [model.provenance.get(name) for model in record.models for name in ("spec_hash", "items_hash")]
-
-
 def remember(store: Store, record: JobRecord, design: Design, runs: Sequence[ModelTrials]) -> None:
     """Save the design and the trials' keys, so that a regrade can analyse the job again."""
     with store.writing(record.job, _FILE) as path:
-        path.write_bytes(TypeAdapter(_Saved).dump_json(_Saved(_hashes(record), design, runs)))
+        path.write_bytes(TypeAdapter(_Saved).dump_json(_Saved(record.input_hashes, design, runs)))
 
 
 def conclude(
@@ -43,7 +39,7 @@ def conclude(
     """Analyse a job's rows, and store the contrasts. The caller holds the job, and saves its record."""
     if design.table == "generations":  # Only text can be graded again.
         remember(store, record, design, runs)
-    store.replace("contrasts", record.job, {})  # Should the analysis fail, older estimates must not pass for its own.
+    store.clear_results(record.job)  # Should the analysis fail, older estimates must not pass for its own.
     if fault := _fault_of_the_grader(store, record, design, runs):
         record.error = (
             f"grade: {fault} The text is stored. Mend the function, and grade it anew with "
@@ -61,6 +57,7 @@ def conclude(
         if record.registration:
             row.registration = record.registration.contrasts.get(row.contrast, "exploratory")
         rows.setdefault(row.model, []).append(row.model_dump())
+    store.replace("metrics", record.job, results.metrics)
     store.replace("contrasts", record.job, rows)
 
 
@@ -80,4 +77,4 @@ def last_analysed(store: Store, record: JobRecord) -> tuple[Design, Sequence[Mod
         saved = TypeAdapter(_Saved).validate_json(path.read_bytes())
     except ValidationError:
         raise Damaged(f"{store.locate(record.job, _FILE)!r} is damaged. Submit the job again to mend it.") from None
-    return (saved.design, saved.runs) if saved.hashes == _hashes(record) else None
+    return (saved.design, saved.runs) if saved.hashes == record.input_hashes else None

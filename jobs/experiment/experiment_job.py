@@ -4,11 +4,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from ...analysis.design import ControlPair, Design, DesignItem, Family, ModelTrials
+from ...analysis.provisional import save_design
 from ...analysis.results import check_design, plan_tests
 from ...schemas.functions.function_spec import calls_in
 from ...schemas.runtime.records import JobRecord
 from ...schemas.spec.conditions import seeds_of, sweep_of
-from ...schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
+from ...schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec
+from ...schemas.spec.kinds.score_spec import ScoreSpec
 from ...storage.store import Store
 from ..job import Job
 from ..registration import Registrable
@@ -60,9 +62,10 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         spec, conditions = self.spec, self.spec.conditions
         readouts = list(filter(None, map(spec.readout_of, spec.formats)))
         concepts = list(dict.fromkeys(name for readout in readouts for name in readout.track))
-        sides = {"readouts": readouts, "ranks": concepts, "edits": spec.record}
+        sides = {"readouts": readouts, "ranks": concepts, "edits": "edits" in spec.record}
         controls = {name: condition for name, condition in conditions.items() if condition.control_seeds}
         grade = spec.grade if isinstance(spec, GenerateSpec) else None
+        options = max(len(item.fields["letters"]) for item in self.items) if spec.items.options else 0
         return Design(
             table=spec.table,
             cells=spec.cells,
@@ -78,7 +81,8 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
             graded=grade is not None,
             finds_answers=not (grade and grade.function),
             grade_at={name: form.grade_at for name, form in spec.formats.items()},
-            candidates=list(spec.candidates) if isinstance(spec, ScoreSpec) else [],
+            candidates=spec.scored_names(options) if isinstance(spec, ScoreSpec) else [],
+            records_kl="kl" in spec.record,
             concepts=concepts,
             side_tables=[name for name, written in sides.items() if written],
             confirmatory=self._confirmatory,
@@ -96,7 +100,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
         spec, items = self.spec, self.items
         return ExperimentRun(spec, self.store, items, checkpoint, self._earlier, self._on_one_engine, self._gpu)
 
-    def registrable(self) -> Registrable:
+    def registrable(self) -> Registrable | None:
         makers = [job.spec for job in self._earlier.values()]
         tests = self._design.family.size if self._design.family else None
         vectors = [name for model_run in self.model_runs for name in model_run.vectors_from_files]
@@ -104,6 +108,7 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
 
     def reconcile_with_store(self) -> JobRecord:
         record = super().reconcile_with_store()
+        record.warnings += self._warnings_of_calibrate()
         note_functions(record, calls_in(self.spec))
         for model in record.models:
             if model.trials_kept:  # Their items are read from this file once the job is held.
@@ -114,11 +119,18 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
             )
         return record
 
+    def _warnings_of_calibrate(self) -> list[str]:
+        ignored = (
+            "`jsvc submit` ignores 'calibrate', and runs every setting on all items. `jsvc calibrate` holds some out."
+        )
+        return [ignored] if self.spec.calibrate else []
+
     def save_items(self, record: JobRecord) -> None:
         super().save_items(record)
         save_functions(self.store, record.job, calls_in(self.spec))
         rows = {model_run.label: model_run.counted_trials() for model_run in self.model_runs}
         self.store.replace("trials", record.job, rows)
+        save_design(self.store, record, self._design)
 
     def update_grades(self, record: JobRecord) -> str | None:
         if not any(model_run.outdated_grades for model_run in self.model_runs):
@@ -135,5 +147,5 @@ class ExperimentJob(Job[ExperimentSpec, ExperimentRun]):
             conclude(self.store, record, self._design, runs, functions_among(self.spec.metrics))
             record.warnings += empty
         else:
-            self.store.replace("contrasts", record.job, {})
+            self.store.clear_results(record.job)
             record.error = f"no item is left. {' '.join(empty)} The `items` table has each one's reason."

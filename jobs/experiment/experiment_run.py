@@ -28,7 +28,7 @@ from .commit.resume_checks import check_lost_cells, check_side_files
 from .commit.trial_store import Stored, TrialStore
 from .mean_norms import MeanNorms, controls_of
 from .plan.filters import Drop, drops_by_answer
-from .plan.item_resolver import norms_name
+from .plan.item_resolver import norms_name, random_key
 from .plan.model_resources import ModelResources
 from .plan.readout_trials import most_items_in_a_unit, reading_of, refuse_too_many_rows, size_of_activations
 from .plan.trial_plan import TrialPlan
@@ -219,7 +219,7 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
 
     @property
     def _longest(self) -> int:
-        return max(trial.work for trial in self._trials.values())
+        return max(trial.length for trial in self._trials.values())
 
     def footprint(self, engine: EngineName) -> Footprint:
         hooked = engine == "hooked"
@@ -280,6 +280,8 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         for trial in trials:
             if engine == ("hooked" if trial.readout else self.record.engines[trial.key.cell]):
                 pending.setdefault(trial.item, []).append(trial)
+        # In a seeded random order, so that the items that are done at any moment are a fair sample.
+        pending = {item: pending[item] for item in sorted(pending, key=partial(random_key, "order", self.spec.seed))}
         # Batches span units, so small units cost only files: a few hundred at most.
         most = most_items_in_a_unit(pending, self.checkpoint.width)
         size = min(max(-(-len(pending) // 400), min(len(pending) // 8, 8), 1), most)

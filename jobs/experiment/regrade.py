@@ -103,7 +103,7 @@ def regrade(
                 model.provenance["items_hash"] = digest([(item.id, item.fields) for item in design.items])
             remember(store, record, design, analysed[1])
         store.save_record(record)
-        store.replace("contrasts", job, {})
+        store.clear_results(job)
         store.replace("items", job, rows)
         trials, changed = _rewrite(store, job, grades)
         if _choice_of_items_may_differ(record, changed, len(mended)) and _STALE_FILTERS not in record.warnings:
@@ -242,9 +242,10 @@ def _record_the_change(
     changes += [f"the fields of {mended} items changed"] if mended else []
     record.spec |= new
     record.cells, record.contrasts, record.result_warnings = [], [], []
+    record.search = record.confirmed = None  # A calibration that is run again decides by the new grades.
     settings = settings_under("grade", grade.model_dump(context=IDENTITY) if grade else {"by": None})
     for model in record.models:
-        model.provenance["spec_hash"] = digest(record.spec)
+        model.provenance["spec_hash"], model.findings = digest(record.spec), []
         model.provenance["grader_version"] = GRADER_VERSION
         model.decisions = {cell: _without_grade(old) | settings for cell, old in model.decisions.items()}
     if changes and (registration := record.registration) and registration.registered:

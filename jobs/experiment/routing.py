@@ -27,7 +27,7 @@ def route(
     for _ in confirmatory:  # One contrast's cells can pull along those of the next.
         for cells in confirmatory.values():
             kept = {stored[cell] for cell in cells if cell in stored}
-            clean = not any(spec.conditions[cell.split(".")[1]].edit for cell in cells)
+            clean = not any(spec.conditions[cell.partition(".")[2]].edit for cell in cells)
             if len({engines[cell] for cell in cells}) > 1:
                 engines |= dict.fromkeys(cells, "vllm" if clean and kept == {"vllm"} else "hooked")
     for cell, engine in stored.items():

@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from ..errors import InputError, quote, suggest
+from .doses import as_written
 
 
 class Section(BaseModel):
@@ -41,6 +42,9 @@ def absolute(path: Path | str, info: ValidationInfo) -> Path:
     folder = (info.context or {}).get("folder") or Path.cwd()
     return (folder / Path(path).expanduser()).resolve()
 
+
+CARRIED = "jsvc-carried-"
+"""How a head's folder for the files that came with a spec is named. Below it, each has the path that it had."""
 
 IDENTITY = {"identity": True}
 """The context of a dump that says what results depend on: a function's hash, and not where a file lies."""
@@ -68,6 +72,11 @@ def check_partition(name: str) -> str:
 def _check_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w-]*", name):
         raise InputError(f"{quote(name)} is not a name. Use letters, digits, '_' and '-'.")
+    return name
+
+
+def _check_condition_name(name: str) -> str:
+    _check_name(as_written(name))
     return name
 
 
@@ -104,6 +113,7 @@ A_NUMBER_TOO = AlsoWritten(lambda word: str(word) if type(word) is int else word
 """Lets a text be written as a bare whole number, such as the word 7 or the sheet 2024."""
 
 Name = Annotated[str, AfterValidator(_check_name)]
+ConditionName = Annotated[str, AfterValidator(_check_condition_name)]
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[Text], AlsoWritten(lambda given: [given] if isinstance(given, str) else given)]
 Template = Annotated[str, AfterValidator(_check_template)]

@@ -38,11 +38,15 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+def _holds_numbers(path: str) -> bool:
+    return not {"with", "vary"}.isdisjoint(path.split("."))
+
+
 def _allow_exponents(node: yaml.Node, arguments: bool) -> None:
-    """Make `1e-6` a number among a function's arguments. Elsewhere the field's type tells it from a name or a hash."""
+    """Make `1e-6` a number among arguments and doses. Elsewhere the field's type tells it from a name or a hash."""
     if isinstance(node, yaml.MappingNode):
         for key, inner in node.value:
-            _allow_exponents(inner, arguments or "with" in str(key.value).split("."))
+            _allow_exponents(inner, arguments or _holds_numbers(str(key.value)))
     elif isinstance(node, yaml.SequenceNode):
         for inner in node.value:
             _allow_exponents(inner, arguments)
@@ -92,7 +96,7 @@ def parse_json(text: str) -> Any:
 
 def parse_value(text: str, field: str = "") -> Any:
     """Parse one value, as it would be read in a spec file. `field` is its dotted path there."""
-    documents = _parse_yaml(text, arguments="with" in field.split("."))
+    documents = _parse_yaml(text, arguments=_holds_numbers(field))
     return documents[0][0] if documents else None
 
 

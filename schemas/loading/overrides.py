@@ -8,7 +8,7 @@ from ..errors import InputError, about, quote, suggest
 from ..spec.kinds import KINDS
 
 # What a section means when it is written as a bare value, by the section's key or its parent's.
-_MAIN_KEYS = {"model": "id", "lens": "source", "items": "path"}
+_MAIN_KEYS = {"model": "id", "lens": "source", "items": "path", "multiple_choice": "option"}
 _MAIN_KEYS_WITHIN = {"models": "id", "contrasts": "of"}
 
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import InputError, about, quote, suggest
+from ..fields.doses import as_written
 from ..functions.function_spec import FunctionReader
 from ..spec.kinds import KINDS, Spec
 from ..spec.kinds.job_spec import JobSpec
@@ -98,7 +99,8 @@ def _kind_of(document: Any) -> type[Spec]:
 
 def _explain(error: ErrorDetails, root: yaml.Node | None, changes: Sequence[Override]) -> str:
     # pydantic puts the branch of a union among the keys; ours are in brackets.
-    path = [str(key) for key in error["loc"] if not str(key).endswith(("]", ">"))]
+    keys = (as_written(str(key)) for key in error["loc"])
+    path = [key for key in keys if not key.endswith(("]", ">"))]
     context = error.get("ctx", {})
     given = quote(error["input"])
     match error["type"]:

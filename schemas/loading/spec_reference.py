@@ -24,9 +24,22 @@ Schema = dict[str, Any]
 def json_schema() -> Schema:
     """Return the JSON Schema of one job. One that is `like` another may have any of its fields, or paths into them."""
     kinds, schema = models_json_schema([(kind, "validation") for kind in KINDS.values()])
+    _allow_varying(schema["$defs"])
     like = {"properties": {"like": {"type": "string"}}, "required": ["name", "like"]}
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A jsvc job"}
     return {**header, "anyOf": [*kinds.values(), like], **schema}
+
+
+def _allow_varying(sections: Schema) -> None:
+    """Let `{vary: [...]}` stand for each number and for the layers of an edit. It is written out before validation."""
+    values = {"type": "array", "minItems": 1, "description": "The values: numbers, or for `layers` any layers."}
+    vary = {"title": "Vary", "type": "object", "properties": {"vary": values}, "required": ["vary"]}
+    sections["Vary"] = vary | {"description": "One condition for each value. See [Vary a dose](doses.md)."}
+    for fields in (section["properties"] for section in sections.values() if "edit" in section["properties"]):
+        for name, field in fields.items():
+            if name == "layers" or field.get("type") in ("number", "integer"):
+                about = {key: field.pop(key) for key in ("default", "description", "title") if key in field}
+                fields[name] = about | {"anyOf": [field, {"$ref": "#/$defs/Vary"}]}
 
 
 def markdown() -> str:

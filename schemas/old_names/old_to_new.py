@@ -234,6 +234,7 @@ OLD_TO_NEW = {
     "schemas.edits:Swap": "schemas.edits.swap:Swap",
     "schemas.experiment": "schemas.spec.kinds.experiment_spec",
     "schemas.experiment:Cell": "schemas.spec.kinds.experiment_spec:CellKey",
+    "schemas.experiment:ScoreSpec": "schemas.spec.kinds.score_spec:ScoreSpec",
     "schemas.fields:AlsoWritten": "schemas.fields.field_types:AlsoWritten",
     "schemas.fields:Count": "schemas.fields.field_types:Count",
     "schemas.fields:Name": "schemas.fields.field_types:Name",

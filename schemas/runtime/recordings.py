@@ -24,7 +24,10 @@ class Readout:
 
 
 class Scores(NamedTuple):
-    """How likely each of a trial's candidates is as the next token, and which token is likeliest."""
+    """How likely each of a trial's candidates is, then each of its continuations, and the likeliest next token.
+
+    A continuation's log-probability is the sum over its tokens, and its rank is that of its worst token.
+    """
 
     logprobs: list[float]
     log_odds: list[float]
@@ -32,8 +35,6 @@ class Scores(NamedTuple):
     top_id: int
     likeliest: tuple[tuple[int, float], ...] = ()
     """The likeliest tokens with their log-probabilities, if the trial asks."""
-    kl: float | None = None
-    """Σ p_clean · (log p_clean - log p_edited) in nats, if it asks."""
 
 
 class Reading(NamedTuple):
@@ -67,3 +68,7 @@ class Recordings:
     scores: Scores | None = None
     readings: list[Reading] = field(default_factory=list)
     changes: list[EditLog] = field(default_factory=list)
+    kl: float | None = None
+    """Σ p_clean · (log p_clean - log p_edited) in nats: after the prompt, or the mean wherever a token was chosen."""
+    forced: list[tuple[float, int]] = field(default_factory=list)
+    """The log-probability and the rank of each forced token that was scored."""

@@ -35,6 +35,11 @@ class CellSummary(BaseModel):
     """The mean of each of the spec's metrics, over the trials in which it has a value."""
     undefined: dict[str, int] = {}
     """For each metric, the number of trials in which it has no value."""
+    kl: float | None = None
+    length: float | None = None
+    """The mean number of tokens in a text."""
+    repetition: float | None = None
+    """The mean share of a text's runs of four tokens that it has had before."""
 
 
 class CurvePoint(BaseModel):
@@ -89,6 +94,12 @@ class Estimate(BaseModel):
     fresh_high: float | None = None
     warnings: list[str] = []
     registration: Standing = "exploratory"
+    setting: str = ""
+    """The values of the varied fields, such as `k=4 layers=light`."""
+    dose: float | None = None
+    """The varied number, where there is just one."""
+    provisional: bool = False
+    """Whether it is of the items that an unfinished job has done so far. The table `contrasts` has no such row."""
 
     @model_validator(mode="after")
     def _say_what_an_older_record_tested(self) -> Self:
@@ -123,6 +134,29 @@ class Registration(BaseModel):
     contrasts: dict[str, Standing] = {}
     tests: int | None = None
     """The number of confirmatory tests that was registered for its spec file, if one was."""
+
+
+class SearchedSetting(BaseModel):
+    """What a calibration's search found at one setting, on the items that it ran there."""
+
+    effect: Estimate
+    damage: list[Estimate] = []
+    fate: str
+    """Whether it was chosen, and if not, why not."""
+
+
+class SearchOutcome(BaseModel):
+    """What a calibration's search found. Its estimates are exploratory: the best of many is too large."""
+
+    settings: list[SearchedSetting]
+    chosen: str | None = None
+    """The setting to confirm, or None if no setting qualifies."""
+    expect: str | None = None
+    """The rule that the effect must meet on the other items."""
+    items_needed: int | None = None
+    """How many items would confirm the best setting four times in five, were its effect as large as it seems."""
+    items_searched: int = 0
+    items_held_out: int = 0
 
 
 class Agreement(BaseModel):
@@ -194,6 +228,12 @@ class JobRecord(BaseModel):
     result_warnings: list[str] = []
     """The warnings of the analysis that belong to no one estimate."""
     registration: Registration | None = None
+    provisional: bool = False
+    """Whether `cells` and `contrasts` are of the items so far, as only `status` and a report give them."""
+    search: SearchOutcome | None = None
+    """For the first of a calibration's two jobs, once it has ended."""
+    confirmed: bool | None = None
+    """For the second: whether the chosen setting's effect held."""
 
     @model_validator(mode="before")
     @classmethod
@@ -211,6 +251,17 @@ class JobRecord(BaseModel):
     def for_model(self, label: str) -> ModelRecord | None:
         """Return the record of the model with this label, if the job has one."""
         return next((record for record in self.models if record.model == label), None)
+
+    @property
+    def input_hashes(self) -> list[str | None]:
+        """What stands for its spec and its items, so that a file made for others can be told."""
+        return [model.provenance.get(name) for model in self.models for name in ("spec_hash", "items_hash")]
+
+    @property
+    def awaits_results(self) -> bool:
+        """Whether it has stored trials and no results, since it is running or has stopped short of its end."""
+        unfinished = self.state in ("running", "interrupted") or self.trials_done < self.trials
+        return unfinished and self.trials_done > 0 and not self.cells
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -237,3 +288,23 @@ class JobRecord(BaseModel):
     @property
     def tokens_per_second(self) -> float | None:
         return self.tokens / self.seconds if self.seconds else None
+
+
+class Calibration(BaseModel):
+    """What `calibrate` returns: the records of its two jobs."""
+
+    search: JobRecord
+    confirmation: JobRecord | None = None
+    """None where no setting qualifies, or the search alone was asked for."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def chosen(self) -> str | None:
+        """The setting that the search chose, such as `k=4 layers=light`, or None if none qualifies."""
+        return self.search.search.chosen if self.search.search else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def confirmed(self) -> bool:
+        """Whether the chosen setting's effect held on the held-out items."""
+        return bool(self.confirmation and self.confirmation.confirmed)

@@ -39,6 +39,7 @@ TABLES = {
         edit_share=_FLOAT,
         fingerprint=_TEXT,
         grade_fingerprint=_TEXT,
+        kl=_FLOAT,
     ),
     "scores": _schema(
         **_KEY,
@@ -52,6 +53,8 @@ TABLES = {
         edit_share=_FLOAT,
         prompt_ids=_IDS,
         fingerprint=_TEXT,
+        tokens=_INT,
+        kl=_FLOAT,
     ),
     "readouts": _schema(
         **_KEY,
@@ -73,6 +76,7 @@ TABLES = {
     "assessments": _schema(lens=_TEXT, measure=_TEXT, task=_TEXT, layer=_INT, value=_FLOAT, n=_INT),
     "items": _schema(item=_TEXT, fields=pa.json_(), dropped=_TEXT, error=_TEXT, in_spec=_BOOL),
     "trials": _schema(**_KEY),
+    "metrics": _schema(**_KEY, token_limit=_INT, metric=_TEXT, value=_FLOAT, arm=_TEXT, setting=_TEXT, dose=_FLOAT),
     "contrasts": _schema(
         contrast=_TEXT,
         subgroup=_TEXT,
@@ -104,6 +108,8 @@ TABLES = {
         registration=_TEXT,
         tested_against=_FLOAT,
         tests=_INT,
+        setting=_TEXT,
+        dose=_FLOAT,
     ),
     "jobs": _schema(
         kind=_TEXT,

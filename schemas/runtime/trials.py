@@ -68,15 +68,20 @@ class Trial:
     decoding: Decoding
     edit: Edit | None = None
     forced: tuple[int, ...] = ()
-    """Tokens that are fed back in place of the engine's own choices, which it still reports."""
+    """Tokens that are fed back in place of the engine's own choices, which it still reports.
+
+    A trial that writes nothing reads them at once, and scores each but the first.
+    """
     candidates: tuple[int, ...] = ()
     """Tokens to score as the prompt's next."""
     readout: Readout | None = None
     record_edits: bool = False
     likeliest: int = 0
-    """With `candidates`: how many of the likeliest next tokens to return too."""
+    """Where it scores: how many of the likeliest next tokens to return too."""
     kl: bool = False
-    """With `candidates`: whether to measure how far the edit has moved the next token's distribution."""
+    """Whether to measure how far the edit has moved the next token's distribution, wherever one is scored or chosen."""
+    continuations: tuple[tuple[int, ...], ...] = ()
+    """Sequences of tokens to score as what follows the prompt."""
 
     @property
     def item(self) -> str:
@@ -88,9 +93,25 @@ class Trial:
         return bool(self.readout or self.record_edits)
 
     @property
+    def scores(self) -> bool:
+        """Whether it scores given tokens."""
+        return bool(self.candidates or self.continuations or (self.forced and not self.decoding.max_new_tokens))
+
+    @property
+    def branches(self) -> list[tuple[int, ...]]:
+        """The different continuations that have a token to read, as one of a single token has not."""
+        return [tokens for tokens in dict.fromkeys(self.continuations) if len(tokens) > 1]
+
+    @property
+    def length(self) -> int:
+        """The most positions in any one sequence of it."""
+        return len(self.prompt_ids) + max([self.decoding.max_new_tokens or len(self.forced), *map(len, self.branches)])
+
+    @property
     def work(self) -> int:
         """The most positions that it can read, by which progress is measured."""
-        return len(self.prompt_ids) + self.decoding.max_new_tokens
+        own = len(self.prompt_ids) + (self.decoding.max_new_tokens or len(self.forced))
+        return own + sum(len(self.prompt_ids) + len(tokens) for tokens in self.branches) if self.continuations else own
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A spec's `contrasts`: the comparisons of cells that a job estimates, and the rules that judge them."""
 
 import re
+from decimal import Decimal
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -21,6 +22,9 @@ class Rule(NamedTuple):
         if not (parts := re.fullmatch(r"\s*([<>]=?)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))\s*", text)):
             raise InputError(f"{quote(text)} is not a rule. Write <, <=, > or >= and a number, such as '< -0.10'.")
         return cls(parts[1], float(parts[2]))
+
+    def __str__(self) -> str:
+        return f"{self.comparison} {Decimal(repr(self.bound + 0.0)).normalize():f}"
 
 
 class ContrastSpec(Section):

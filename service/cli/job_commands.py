@@ -1,8 +1,9 @@
-"""The commands that run, watch and manage jobs: `jsvc submit`, `list`, `status`, `logs`, `stop`, `delete`, `query`."""
+"""The commands that run, watch and manage jobs: `jsvc submit`, `calibrate`, `list`, `status` and the like."""
 
 import json
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,7 @@ def submit(
     from .. import api
     from . import summary
 
-    def command_line(*words: str) -> str:
-        given = {"--store": store, "--address": options["address"]}
-        flags = [word for flag, value in given.items() if value is not None for word in (flag, value)]
-        return shlex.join([terminal.program(), *words, *flags])
-
+    command_line = partial(_command_line, store, options["address"])
     if dry_run:
         (terminal.show_json if as_json else summary.show_dry_run)(api.dry_run(spec, store, **options))
     elif pilot:
@@ -56,6 +53,35 @@ def submit(
         address = f" --address {shlex.quote(options['address'])}" if options["address"] is not None else ""
         query = summary.example_query(terminal.program(), records[-1], store)
         terminal.say(f"Try:\n  {query}{address}\n  {command_line('report', records[-1].job)}")
+
+
+@click.command()
+@spec_argument
+@set_option
+@limit_option
+@trust_option
+@click.option("--search-only", is_flag=True, help="End after the search, and leave the held-out items unused.")
+@shared_options
+def calibrate(spec: str, search_only: bool, store: str | None, as_json: bool, **options: Any) -> None:
+    """Choose a setting on some items, and test it on the rest."""
+    from .. import api
+    from . import summary
+
+    show = None if as_json else summary.show_calibrated
+    result = api.calibrate(spec, store, confirm=not search_only, on_done=show, **options)
+    jobs = {"search": result.search, "confirmation": result.confirmation}
+    if as_json:
+        records = {name: record and summary.record_json(record) for name, record in jobs.items()}
+        terminal.show_json({"chosen": result.chosen, "confirmed": result.confirmed} | records)
+    else:
+        names = [record.job for record in jobs.values() if record]
+        terminal.say(f"Try:\n  {_command_line(store, options['address'], 'report', *names)}")
+
+
+def _command_line(store: str | None, address: str | None, *words: str) -> str:
+    given = {"--store": store, "--address": address}
+    flags = [word for flag, value in given.items() if value is not None for word in (flag, value)]
+    return shlex.join([terminal.program(), *words, *flags])
 
 
 @click.command("list")
@@ -164,4 +190,4 @@ def query(sql: str, form: str, output: Path | None, store: str | None, address: 
         (terminal.show_csv if form == "csv" else terminal.show_table)(names, rows)
 
 
-COMMANDS = [submit, list_jobs, status, logs, stop, delete, query]
+COMMANDS = [submit, calibrate, list_jobs, status, logs, stop, delete, query]

@@ -9,8 +9,10 @@ from ...analysis.result_text import (
     EstimateTables,
     cell_table,
     describe_activations,
+    describe_provisional,
     describe_registration,
     describe_tests,
+    search_table,
     tests_in,
 )
 from ...schemas.fields.layers import describe_layers
@@ -25,6 +27,11 @@ def record_json(record: JobRecord) -> dict[str, Any]:
 
 def _models(record: JobRecord) -> str:
     return ", ".join(model_record.model for model_record in record.models)
+
+
+def show_calibrated(record: JobRecord) -> None:
+    """Print a job of a calibration as it ends. Of the search, one line for each setting is enough."""
+    show_record(record.model_copy(update={"cells": [], "contrasts": []}) if record.search else record)
 
 
 def show_record(record: JobRecord, as_json: bool = False) -> None:
@@ -52,8 +59,10 @@ def _show_results(record: JobRecord) -> None:
             show(line)
     for line in tests_in(record):
         show(line)
+    for line in describe_provisional(record):
+        show(line, "bold")
     estimates = EstimateTables(record)
-    for table in filter(None, (cell_table(record, record.cells), *estimates.tables)):
+    for table in filter(None, (search_table(record), cell_table(record, record.cells), *estimates.tables)):
         show()
         show_table(list(table), zip(*table.values(), strict=True))
     if estimates.omitted:

@@ -5,7 +5,7 @@ It is the only writer. `_drive` is the whole way in a few lines.
 
 import platform
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Any
 
 from ...analysis.result_text import describe_activations
@@ -33,7 +33,7 @@ def run(
     is left to run.
     """
     records: dict[str, JobRecord] = {}  # A job that comes again, to be judged anew, has one record.
-    with nullcontext(runner) if runner else closing(RayRunner()) as chosen:
+    with open_runner(runner) as chosen:
         for job in jobs:
             try:
                 record = records[job.spec.name] = _run_job(job, chosen, on_start)
@@ -44,6 +44,11 @@ def run(
             if record.error:
                 raise RunError(record.error)
     return list(records.values())
+
+
+def open_runner(runner: Runner | None) -> AbstractContextManager[Runner]:
+    """Return the caller's runner, which stays open, or else a `RayRunner` for the length of a block."""
+    return nullcontext(runner) if runner else closing(RayRunner())
 
 
 def _drive(job: Job[Any, Any], record: JobRecord, job_log: JobLog, runner: Runner) -> None:
@@ -82,7 +87,7 @@ def _run_job(job: Job[Any, Any], runner: Runner, on_start: Listener | None) -> J
         store.save_record(record)
         job_log = JobLog(store, name)
         try:
-            store.replace("contrasts", name, {})  # Estimates of other rows must not pass for this run's.
+            store.clear_results(name)
             job.save_items(record)
             store.remove_uncommitted(name)
             if regraded := job.update_grades(record):

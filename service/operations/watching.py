@@ -41,11 +41,15 @@ def list_jobs(store: StorePath = None, *, address: str | None = None) -> list[Jo
 
 
 def status(job: str, store: StorePath = None, *, address: str | None = None) -> JobRecord:
-    """Return a job's record."""
+    """Return a job's record. Until the job ends, its `cells` and `contrasts` are provisional: of the items so far."""
     if head := _elsewhere(address):
         (record,) = _ask(head, "status", store, job=job)
         return JobRecord.model_validate(record)
-    return Store(store).record(job)
+    if not (record := (opened := Store(store)).record(job)).awaits_results:
+        return record
+    from ...analysis.provisional import with_provisional_results
+
+    return with_provisional_results(opened, record)
 
 
 def query(sql: str, store: StorePath = None, *, address: str | None = None) -> pa.Table:

@@ -104,7 +104,7 @@ def read_piece(piece: str) -> bytes:
 
 def join_pieces(pieces: list[str], path: Path) -> None:
     """Put a file together again on the head."""
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         for piece in pieces:
             file.write(read_piece(piece))

@@ -15,6 +15,7 @@ from typing import Any
 
 from ...schemas.errors import InputError, RunError
 from ...schemas.loading.spec_files import WrittenSpecs
+from ...schemas.spec.calibrate_spec import CONFIRM, SEARCH
 from ..cluster.jobs_api_client import ENDED, JobsApiClient
 from ..terminal import say
 from .file_transfer import package, send_piece, send_spec_files
@@ -50,21 +51,29 @@ def rehearse(address: str, call: str, store: _StorePath, written: WrittenSpecs, 
     return jobs
 
 
-def submit(address: str, store: _StorePath, written: WrittenSpecs) -> Iterator[Any]:
-    """Run the specs on the head, and yield each job's record as it starts and as it ends.
+def submit(
+    address: str, store: _StorePath, written: WrittenSpecs, call: str = "submit", **options: Any
+) -> Iterator[Any]:
+    """Submit or calibrate the specs on the head, and yield each job's record as it starts and as it ends.
 
     Unlike the other calls, it goes on when its caller has gone.
     """
     head = JobsApiClient(address)
-    submission = _start(head, "submit", store, written)
+    submission = _start(head, call, store, written, **options)
     try:
         say(f"Sent to {head.address}, which checks the spec and fetches the weights. It goes on if you leave.")
         yield from _answers(head, submission)
     except _Stopped:
         raise
     except KeyboardInterrupt:
-        name = written.specs[0].name
+        name = _job_names(written, call)[0]
         raise KeyboardInterrupt(f"The job goes on at {head.address}. `jsvc stop {name}` ends it.") from None
+
+
+def _job_names(written: WrittenSpecs, call: str) -> list[str]:
+    """Return the names of the jobs that a call may run."""
+    names = [spec.name for spec in written.specs]
+    return [name + part for name in names[::-1] for part in (SEARCH, CONFIRM, "")] if call == "calibrate" else names
 
 
 def stop(address: str, store: _StorePath, job: str) -> bool:
@@ -87,8 +96,8 @@ def _start(head: JobsApiClient, call: str, store: _StorePath, written: WrittenSp
     specs, pieces = send_spec_files(head, written) if written else ({}, [])
     request = {"version": version("jsvc"), "call": call, "arguments": {"store": store_on_head(store), **specs, **given}}
     sent, metadata = send_piece(head, json.dumps(request, default=str).encode()), {}
-    if written and call == "submit":  # `stop` finds it by these.
-        metadata = {"jsvc-store": store_on_head(store), "jsvc-jobs": " ".join(spec.name for spec in written.specs)}
+    if written and call in ("submit", "calibrate"):  # `stop` finds it by these.
+        metadata = {"jsvc-store": store_on_head(store), "jsvc-jobs": " ".join(_job_names(written, call))}
     return head.submit(call, f"{_COMMAND} {sent}", [package(piece) for piece in (sent, *pieces)], metadata)
 
 

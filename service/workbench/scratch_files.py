@@ -33,7 +33,8 @@ class ScratchFiles:
         if isinstance(section, np.generic | np.ndarray | torch.Tensor | range):  # As a loop over strengths gives them.
             return list(section) if isinstance(section, range) else section.tolist()
         if key == "with" and isinstance(section, Mapping):
-            return dict(section)
+            varied = (name for name, inner in section.items() if isinstance(inner, Mapping) and "vary" in inner)
+            return dict(section) | {name: self.in_place_of_values(section[name]) for name in varied}
         if isinstance(section, Mapping):
             return {name: self.in_place_of_values(inner, name) for name, inner in section.items()}
         return list(map(self.in_place_of_values, section)) if isinstance(section, list | tuple) else section

@@ -89,7 +89,7 @@ def conditions_of(edit: Any) -> tuple[dict[str, Any], list[str]]:
     return conditions, arms
 
 
-def named_words(words: Any, what: str) -> tuple[dict[str, Any], dict[str, str]]:
+def named_words(words: Any, what: str, taken: Iterable[str] = ()) -> tuple[dict[str, Any], dict[str, str]]:
     """Return candidates or tracked words under names that a spec allows, and by those names as they were given."""
     if not isinstance(words, Iterable):
         raise InputError(f"{quote(words)} is no {what}, nor a list of them. Is an argument out of place?")
@@ -100,7 +100,7 @@ def named_words(words: Any, what: str) -> tuple[dict[str, Any], dict[str, str]]:
     )
     written, given = dict[str, Any](), dict[str, str]()
     for label, word in dict(pairs).items():
-        name = unused_name("_".join(re.findall(r"\w+", str(label))) or what, written)
+        name = unused_name("_".join(re.findall(r"\w+", str(label))) or what, dict.fromkeys(taken) | written)
         written[name], given[name] = str(word) if type(word) is int else word, label
     return written, given
 

@@ -10,8 +10,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from ...analysis.result_text import EstimateTables, cell_table
+from ...analysis.result_text import EstimateTables, cell_table, search_table
 from ...schemas.errors import InputError, quote, suggest
+from ...schemas.fields.doses import as_written, setting_of
 from ...schemas.runtime.records import JobRecord
 from ...schemas.runtime.trials import Key
 from ..grid import Grid
@@ -37,8 +38,13 @@ class TryResult:
 
     @property
     def condition(self) -> str:
-        """The name of its edit: `clean`, `edited`, or the one that it was given."""
+        """The name of its edit: `clean`, `edited`, or the one that it was given, with any setting."""
         return self.origin.key.condition
+
+    @property
+    def dose(self) -> float | None:
+        """The value of its edit's `{vary: [...]}`, if it has just one."""
+        return setting_of(self.condition).dose
 
     @property
     def arm(self) -> str:
@@ -85,7 +91,7 @@ class GeneratedText(TryResult):
 
 @dataclass(frozen=True)
 class NextTokenScores(TryResult):
-    """How likely each candidate is as the next token."""
+    """How likely each candidate or continuation is to come next."""
 
     logprob: dict[str, float]
     rank: dict[str, int]
@@ -94,12 +100,14 @@ class NextTokenScores(TryResult):
     top: list[tuple[str, float]]
     """The likeliest tokens, with their log-probabilities."""
     edit_share: float
+    tokens: dict[str, int]
     origin: Origin = field(repr=False, compare=False)
 
     def _rows(self) -> Iterable[dict[str, Any]]:
         common = {"top_token": self.top[0][0], "kl": self.kl, "edit_share": self.edit_share}
         return [
-            {"candidate": name, "logprob": p, "rank": self.rank[name], **common} for name, p in self.logprob.items()
+            {"candidate": name, "logprob": p, "rank": self.rank[name], "tokens": self.tokens[name], **common}
+            for name, p in self.logprob.items()
         ]
 
     def _cell_html(self) -> str:
@@ -164,7 +172,9 @@ class TryResults(list[Result], Generic[Result]):
         if not isinstance(index, str):
             found = super().__getitem__(index)
             return TryResults(found) if isinstance(index, slice) else found
-        if not (chosen := TryResults(result for result in self if result.condition == index)):
+        if not (
+            chosen := TryResults(result for result in self if index in (result.condition, as_written(result.condition)))
+        ):
             names = dict.fromkeys(result.condition for result in self)
             raise KeyError(f"there is no condition {quote(index)}. {suggest(index, names)}")
         return chosen[0] if self.of_one_prompt and len(chosen) == 1 else chosen
@@ -193,11 +203,12 @@ class SubmittedJobs(list[JobRecord]):
         for record in self:
             estimates = EstimateTables(record)
             parts.append(f"<p><b>{escape(record.job)}</b>: {record.state}, {record.trials_done}/{record.trials}</p>")
-            for table in filter(None, (cell_table(record, record.cells), *estimates.tables)):
+            tables = [search_table(record)] if record.search else [cell_table(record, record.cells), *estimates.tables]
+            for table in filter(None, tables):
                 rows = [[escape(str(cell)) for cell in row] for row in zip(*table.values(), strict=True)]
                 parts.append(_table(list(table), rows))
             notes = [line for model in record.models for line in model.findings]
-            notes += [f"Warning {number}: {text}" for text, number in estimates.warnings.items()]
+            notes += [f"Warning {number}: {text}" for text, number in estimates.warnings.items() if not record.search]
             notes += [f"Warning: {text}" for text in (*record.result_warnings, *record.warnings)]
             parts += [f"<p>{escape(note)}</p>" for note in filter(None, (estimates.omitted, *notes))]
         return "".join(parts)
@@ -214,10 +225,11 @@ def _pandas() -> Any:
     return pandas
 
 
-def _frame(results: Iterable[TryResult]) -> Any:
-    rows = []
+def _frame(results: Sequence[TryResult]) -> Any:
+    rows, varied = [], any(result.dose is not None for result in results)
     for result in results:
         key = {name: value for name, value in result.origin.key._asdict().items() if name != "format"}
+        key |= {"dose": result.dose} if varied else {}
         rows += [key | {"prompt": result.origin.prompt} | row for row in result._rows()]
     return _pandas().DataFrame(rows)
 

@@ -12,6 +12,7 @@ from ...jobs.experiment.plan.trial_plan import TrialPlan
 from ...jobs.experiment.stored_functions import check_calls
 from ...jobs.resources.checkpoint import Checkpoint
 from ...schemas.errors import InputError, RunError, about, quote
+from ...schemas.fields.doses import as_written
 from ...schemas.functions.function_spec import FunctionReader, calls_in
 from ...schemas.loading.spec_files import read_written
 from ...schemas.runtime.trials import GenerateSetup, Generation, Trial, Unit
@@ -97,8 +98,8 @@ class TryRunner:
         self.plan = TrialPlan(spec, tried.items, self.resources, norms)
         for item, drop in self.plan.dropped.items():
             raise InputError(f"prompt {item} can't be used: {drop}.")
-        asked = (trial for key, trial in self.plan.by_key.items() if key.condition in tried.arms)
-        return sorted(asked, key=lambda trial: (int(trial.item), tried.arms.index(trial.key.condition)))
+        asked = (trial for key, trial in self.plan.by_key.items() if as_written(key.condition) in tried.arms)
+        return sorted(asked, key=lambda trial: (int(trial.item), tried.arms.index(as_written(trial.key.condition))))
 
     def _outputs(self, trials: Iterable[Any]) -> list[Generation]:
         outputs: list[Generation] = []

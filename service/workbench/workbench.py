@@ -60,26 +60,35 @@ class Workbench:
     def score(
         self,
         prompt: Prompts,
-        candidates: Sequence[str] | Mapping[str, str],
+        candidates: Sequence[str] | Mapping[str, str] = (),
         edit: Any = None,
         *,
+        continuations: Sequence[str] | Mapping[str, str] = (),
         top: int = 10,
         **keywords: Any,
     ) -> Any:
-        """Score one-token words as the next token. A result has `logprob` and `rank` by candidate, `kl` and `top`."""
-        written, given = named_words(candidates, "candidate")
+        """Score one-token words, and `continuations` of any length, as what comes next.
+
+        A result has `logprob`, `rank` and `tokens` for each, and `kl` and `top` for the next token.
+        """
+        words, of_words = named_words(candidates, "candidate")
+        longer, of_longer = named_words(continuations, "continuation", taken=words)
+        if len({*(labels := [*of_words.values(), *of_longer.values()])}) < len(labels):
+            raise InputError("a candidate and a continuation have the same name. Give them as mappings, named apart.")
         texts = self._runner.resources.words.texts
         if type(top) is not int or not 1 <= top <= len(texts):
             raise InputError(f"top: {quote(top)} is not a number from 1 to {len(texts):,}.")
 
-        def result(_: Trial, output: Generation, origin: Origin) -> NextTokenScores:
+        def result(trial: Trial, output: Generation, origin: Origin) -> NextTokenScores:
             scores = output.recordings.scores if output.recordings else None
-            assert scores and scores.kl is not None
-            logprob, rank = (dict(zip(given.values(), row, strict=True)) for row in (scores.logprobs, scores.ranks))
+            assert scores and output.recordings
+            columns = scores.logprobs, scores.ranks, [*[1] * len(words), *map(len, trial.continuations)]
+            logprob, rank, tokens = (dict(zip(labels, column, strict=True)) for column in columns)
             likeliest = [(texts[token], value) for token, value in scores.likeliest]
-            return NextTokenScores(logprob, rank, scores.kl, likeliest, output.edit_share, origin)  # type: ignore[arg-type]
+            return NextTokenScores(logprob, rank, output.recordings.kl, likeliest, output.edit_share, tokens, origin)  # type: ignore[arg-type]
 
-        return self._try({"kind": "score", "candidates": written}, prompt, edit, keywords, result, top)
+        scored = {name: given for name, given in (("candidates", words), ("continuations", longer)) if given}
+        return self._try({"kind": "score", **scored}, prompt, edit, keywords, result, top)
 
     def read(
         self,
@@ -132,11 +141,19 @@ class Workbench:
         A mapping may leave out the workbench's model and lens, list its `items`, and hold tensors as `vectors`.
         `options` are those of the function `submit`, such as `limit`.
         """
+        return SubmittedJobs(self._run_here(api.submit, spec, trust_code, options))
+
+    def calibrate(self, spec: SpecSource, *, trust_code: bool | None = None, **options: Any) -> SubmittedJobs:
+        """Run the function `calibrate` here, on a spec as `submit` takes it. Return the records of its jobs."""
+        result = self._run_here(api.calibrate, spec, trust_code, options)
+        return SubmittedJobs(filter(None, (result.search, result.confirmation)))
+
+    def _run_here(self, call: Callable[..., Any], spec: SpecSource, trust_code: bool | None, options: Any) -> Any:
         if not isinstance(spec, str | Path):
             spec = [self._completed(job) for job in ([spec] if isinstance(spec, Mapping) else spec)]
         trusted = self._defaults["trust_code"] if trust_code is None else trust_code
         options = {"store": self._store, "address": ""} | options
-        return SubmittedJobs(api.submit(spec, runner=self._runner.lend(), trust_code=trusted, **options))
+        return call(spec, runner=self._runner.lend(), trust_code=trusted, **options)
 
     def close(self) -> None:
         """Free the model. The next try would load it again."""

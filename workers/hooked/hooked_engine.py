@@ -17,6 +17,7 @@ from ..devices.memory import BatchLimits, BatchTooLarge, can_halve, return_freed
 from ..model.model_adapter import ModelAdapter
 from ..outputs import Detokenise, Outputs, ending
 from .cache.cache_budget import CacheBudget
+from .continuations import Continuations
 from .edit_preparer import EditPreparer
 from .forward.forward_pass import Row, stop_using_slots
 from .forward.kernels import choose_attention, describe_kernels
@@ -46,7 +47,7 @@ class HookedEngine:
         """The kernels that were chosen, in words."""
         return_freed_memory()
         self._unfinished: dict[ActiveTrial, None] = {}
-        self._outputs = Outputs()
+        self._outputs, self._continuations = Outputs(), Continuations()
         self.change_lens(lens)
 
     @property
@@ -69,7 +70,7 @@ class HookedEngine:
 
     def abandon(self) -> None:
         """Forget all units, even half way through a step, and be idle."""
-        self._unfinished, self._outputs = {}, Outputs()
+        self._unfinished, self._outputs, self._continuations = {}, Outputs(), Continuations()
         self.change_lens(self._lens)
 
     def close(self) -> None:
@@ -112,7 +113,7 @@ class HookedEngine:
 
     @torch.inference_mode()
     def add(self, unit: Unit) -> None:
-        self._outputs.expect(unit)
+        self._outputs.expect(unit := self._continuations.split(unit))
         self._prefixes.note(unit.trials)
         usable = []
         for trial in unit.trials:
@@ -141,7 +142,7 @@ class HookedEngine:
             if not can_halve(error):
                 raise
             self._start_again_with_half()
-        return self._outputs.progress()
+        return self._continuations.joined(self._outputs.progress())
 
     def generate(self, trials: Sequence[Trial]) -> list[Generation]:
         """Run trials to their end on an idle engine, and return their outputs in order."""
@@ -155,8 +156,10 @@ class HookedEngine:
     def _enqueue(self, trials: Sequence[tuple[str, Trial]]) -> None:
         """Queue trials. Those with one prompt wait, and enter, together."""
         by_prompt: dict[tuple[tuple[int, ...], bool], list[ActiveTrial]] = {}
+        continued = {trial.prompt_ids for _, trial in trials if trial.forced and trial.scores}
         for unit, trial in trials:
             cached = trial.decoding.max_new_tokens > 1 or len(trial.prompt_ids) > self.limits.step_tokens
+            cached |= trial.prompt_ids in continued
             active = ActiveTrial(unit, trial, needs_of(trial, len(self._adapter.blocks), cached))
             by_prompt.setdefault((trial.prompt_ids, cached), []).append(active)
             self._unfinished[active] = None
@@ -188,7 +191,7 @@ class HookedEngine:
         self._moves = self._caches.moves
         counts, room = {}, self.limits.step_tokens
         for stream in streams:
-            if room > 0 and (stream.in_prompt or stream.rereading):
+            if room > 0 and (stream.in_prompt or stream.rereading or stream.continued):
                 runs = max(len(stream.runs) - 1, 1)
                 unread = stream.known - stream.position if stream.rereading else stream.unread
                 counts[stream] = min(unread, max(room // runs, 1)) if stream.cached else unread
@@ -246,8 +249,10 @@ class HookedEngine:
             decoding = active.trial.decoding
             if active.error:
                 self._fail(active, active.error)
+            elif active.continuation and stream.position == len(active.trial.prompt_ids):
+                unfinished.append(active)
             elif not decoding.max_new_tokens:
-                outputs.tokens += stream.position
+                outputs.tokens += len(active.continuation) or stream.position
                 self._finish(active, stream, "", "length")
             else:
                 active.token_ids.append(drawn.get(active, token))
@@ -273,6 +278,8 @@ class HookedEngine:
                 f"item {quote(key.item)} in {key.cell}: {active.edits_applied} edits were applied where {due} were due."
             )
         share = active.share_sum / due if due else 0.0
+        if active.trial.kl:
+            active.recordings.kl = active.kl_sum / max(len(active.token_ids), 1)
         output = Generation(key, "hooked", tuple(active.token_ids), text, reason, share, active.recordings)
         self._outputs.finish(active.unit, output)
         self._leave(active)

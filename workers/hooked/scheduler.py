@@ -133,7 +133,9 @@ class Scheduler:
         for stream in streams:
             for active in stream.trials:
                 trial = active.trial
-                likely = len(trial.prompt_ids) + replies.get(active.reply_kind, _FIRST_GUESS)
+                likely = len(trial.prompt_ids) + (
+                    len(active.continuation) or replies.get(active.reply_kind, _FIRST_GUESS)
+                )
                 length = min(max(likely, len(stream.tokens)), trial.work)
                 runs += [(layers, length) for layers in active.needs.values()]
         return runs

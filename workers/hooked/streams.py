@@ -33,7 +33,7 @@ def needs_of(trial: Trial, depth: int, cached: bool) -> RunLayers:
     """Return the runs that a trial needs, and the layers of each. `depth` is the model's number of blocks."""
     edit, readout, top = trial.edit, trial.readout, depth - 1
     last = top
-    if readout and not trial.decoding.max_new_tokens and not trial.candidates:
+    if readout and not trial.decoding.max_new_tokens and not trial.scores:
         last = max(readout.layers[-1], edit.layers[-1] if edit else 0)
     guarded = (edit and edit.guard_size) or (readout and readout.guard) or trial.kl  # These need the clean logits.
     if edit is None:
@@ -62,6 +62,7 @@ class ActiveTrial:
     """What went wrong in a user's function, if that is the cause of `error`."""
     read: int = 0
     """How many positions its results cover."""
+    kl_sum: float = 0.0
 
     @cached_property
     def reply_kind(self) -> Hashable:
@@ -72,6 +73,11 @@ class ActiveTrial:
     def next_input(self) -> int:
         """The token that it reads next: the one just chosen, or the one that is forced in its place."""
         return (self.trial.forced or self.token_ids)[len(self.token_ids) - 1]
+
+    @cached_property
+    def continuation(self) -> tuple[int, ...]:
+        """The tokens that it reads at once after its prompt, if it writes none. The last forced one is never read."""
+        return () if self.trial.decoding.max_new_tokens else self.trial.forced[:-1]
 
 
 def merge_needs(trials: Iterable[ActiveTrial]) -> RunLayers:
@@ -137,6 +143,11 @@ class Stream:
         return any(active.trial.recorded for active in self.trials)
 
     @cached_property
+    def continued(self) -> bool:
+        """Whether any of its trials has a continuation, which is read as a prompt is."""
+        return any(active.continuation for active in self.trials)
+
+    @cached_property
     def notable_tokens(self) -> frozenset[int]:
         """The tokens that end one of its trials, or start or stop an edit."""
         switching = (part.switching_tokens for run, _ in self.edited for part in run.parts)
@@ -173,32 +184,37 @@ class Stream:
         return self.position < len(self.trials[0].trial.prompt_ids)
 
     def continue_with(self, going_on: list[ActiveTrial], caches: _Caches, grow: Grow | None = None) -> list["Stream"]:
-        """Return a stream for each token that the unfinished trials have just chosen: most often just this one.
+        """Return a stream for each token or continuation that the unfinished trials read next: most often this one.
 
         A branch for which the caches have no room, and can't `grow`, gets no runs, and must wait.
         """
-        by_token: dict[int, list[ActiveTrial]] = {}
+        by_tokens: dict[tuple[int, ...], list[ActiveTrial]] = {}
         for active in going_on:
-            by_token.setdefault(active.next_input, []).append(active)
+            by_tokens.setdefault(active.continuation or (active.next_input,), []).append(active)
         spare, streams = None, []
-        for token, trials in by_token.items():
+        for tokens, trials in by_tokens.items():
             if len(trials) == len(self.trials):
-                self.tokens.append(token)
+                self.tokens += tokens
                 return [self]
             spare = dict(self.runs) if spare is None else spare
-            streams.append(self._branch(trials, token, spare, caches, grow))
+            streams.append(self._branch(trials, tokens, spare, caches, grow))
         for slot in (self.runs if spare is None else spare).values():
             slot.cache.release(slot)
         return streams
 
     def _branch(
-        self, trials: list[ActiveTrial], token: int, spare: dict[Edit | None, Slot], caches: _Caches, grow: Grow | None
+        self,
+        trials: list[ActiveTrial],
+        more: tuple[int, ...],
+        spare: dict[Edit | None, Slot],
+        caches: _Caches,
+        grow: Grow | None,
     ) -> "Stream":
-        """Return the stream of the trials that chose this token.
+        """Return the stream of the trials that go on with these tokens.
 
         It takes what slots it can from `spare`, and copies the rest.
         """
-        needs, tokens = merge_needs(trials), [*self.tokens, token]
+        needs, tokens = merge_needs(trials), [*self.tokens, *more]
         copied = {edit: span for edit, span in needs.items() if edit not in spare or spare[edit].cache.layers != span}
         singles = (single for edit in needs if edit for single in edit.evaluated())
         kept = {single: self.prompt_states[single] for single in singles if single in self.prompt_states}

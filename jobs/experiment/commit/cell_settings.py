@@ -5,7 +5,8 @@ from typing import Any
 from ....schemas.fields.field_types import IDENTITY, settings_under
 from ....schemas.fields.layers import Sweep, describe_layers
 from ....schemas.spec.conditions import lineage
-from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
+from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec
+from ....schemas.spec.kinds.score_spec import ScoreSpec
 from ...model_run import Decisions
 from ..plan.model_resources import ModelResources
 from ..plan.trial_plan import TrialPlan
@@ -24,7 +25,11 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
         common |= {"model (its stop ids)": list(checkpoint.stop_ids)}
         common |= settings_under("grade", spec.grade.model_dump(context=IDENTITY) if spec.grade else {"by": None})
     if isinstance(spec, ScoreSpec):
-        common |= {"candidates": [list(pair) for pair in spec.candidates.items()]}
+        common |= {name: list(map(list, getattr(spec, name).items())) for name in ("candidates", "continuations")}
+        # The fields are there so that a change of an item's options shows as one in a template would.
+        choice = spec.multiple_choice
+        common |= {"multiple_choice": choice and choice.model_dump()}
+        common |= {"items.options": ["{lettered}", "{gold_letter}"]} if choice else {}
     # One item's edits use all that any item's do.
     examples = {(key.cell, key.window_start): trial.edit for key, trial in plan.by_key.items()}
 
@@ -35,7 +40,7 @@ def decisions_of(spec: ExperimentSpec, plan: TrialPlan, resources: ModelResource
         if spec.formats[form].sampling or any(part.uses_seed for part in parts):
             settings |= {"seed": spec.seed}
         if spec.conditions[name].edit:
-            settings |= {"record": spec.record}
+            settings |= {"record": sorted(spec.record)}
         for source in lineage(name, spec.conditions):
             written = spec.conditions[source].model_dump(exclude=_SEEDS, context=IDENTITY)
             if placed := spec.conditions[source].placed:

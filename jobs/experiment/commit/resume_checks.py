@@ -5,6 +5,7 @@ from typing import Any
 
 from ....schemas.errors import Damaged, quote
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
+from ....schemas.spec.kinds.score_spec import ScoreSpec
 from ....storage.store import Store, owners
 from ...model_run import Decisions, changed
 from .field_changes import Fields, altered_settings, with_former_names
@@ -58,6 +59,7 @@ def check_side_files(spec: ExperimentSpec, store: Store, model: str) -> None:
 
     if tracking := {form for form in spec.formats if (readout := spec.readout_of(form)) and readout.track}:
         check("ranks", "readouts", lambda row: row["format"] in tracking)
-    if spec.record:
+    # An edit of continuations alone has a share, and no rows: those are of the prompt.
+    if "edits" in spec.record and not (isinstance(spec, ScoreSpec) and spec.continues):
         cells = set(spec.cells.values())
         check("edits", spec.table, lambda row: (row["format"], row["condition"]) in cells and row["edit_share"] > 0)

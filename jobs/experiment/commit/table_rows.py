@@ -17,13 +17,28 @@ from ..plan.item_resolver import PlannedReadout
 
 
 def score_rows(trial: Trial, output: Generation, names: Iterable[str], words: Words) -> Iterator[dict[str, Any]]:
-    """Yield a trial's rows of `scores`, one for each candidate."""
+    """Yield a trial's rows of `scores`, one for each candidate and continuation."""
     scores = output.recordings.scores if output.recordings else None
     assert scores
     common = trial.key._asdict() | {"edit_share": output.edit_share, "prompt_ids": trial.prompt_ids}
     common |= {"top_id": scores.top_id, "top_token": words.texts[scores.top_id]}
-    for values in zip(names, trial.candidates, scores.logprobs, scores.log_odds, scores.ranks, strict=True):
-        yield common | dict(zip(("candidate", "token_id", "logprob", "log_odds", "rank"), values, strict=True))
+    texts = [*((token,) for token in trial.candidates), *trial.continuations]
+    for name, ids, *values in zip(names, texts, scores.logprobs, scores.log_odds, scores.ranks, strict=True):
+        own = {"candidate": name, "token_id": ids[0], "tokens": len(ids)}
+        yield common | own | dict(zip(("logprob", "log_odds", "rank"), values, strict=True))
+
+
+def among_options(rows: Sequence[dict[str, Any]], texts: Sequence[tuple[int, ...]], per_token: bool) -> None:
+    """Make the `rank` and `log_odds` of an item's options those among its options. A tie goes to the earlier letter.
+
+    `texts` are the rows' tokens. Rows with the same tokens, as the right option's and `answer`, are one option.
+    """
+    scores = {ids: row["logprob"] / (len(ids) if per_token else 1) for ids, row in zip(texts, rows, strict=True)}
+    order = sorted(scores, key=lambda ids: -scores[ids])
+    for ids, row in zip(texts, rows, strict=True):
+        others = [score for other, score in scores.items() if other != ids]
+        row["rank"] = order.index(ids) + 1
+        row["log_odds"] = scores[ids] - float(np.logaddexp.reduce(others)) if others else None
 
 
 def edit_rows(output: Generation, words: Words) -> Iterator[pa.Table]:

@@ -11,14 +11,15 @@ import pyarrow as pa
 from ....prompts.items import Item
 from ....schemas.errors import quote
 from ....schemas.runtime.trials import Generation, Key, Trial, digest
-from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec, ScoreSpec
+from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, GenerateSpec
+from ....schemas.spec.kinds.score_spec import ScoreSpec
 from ....storage.store import Store
 from ...model_run import changed
 from ..plan.model_resources import ModelResources
 from ..plan.trial_plan import TrialPlan
 from .field_changes import altered_settings
 from .grades import Grades
-from .table_rows import activation_rows, edit_rows, rank_rows, readout_rows, score_rows
+from .table_rows import activation_rows, among_options, edit_rows, rank_rows, readout_rows, score_rows
 
 Stored = dict[Key, dict[str, Any]]
 
@@ -66,12 +67,23 @@ class TrialStore:
         self._store.commit("readouts" if done[0][0].readout else self._spec.table, *self._place, unit, main)
 
     def _rows(self, trial: Trial, output: Generation, plan: TrialPlan) -> list[dict[str, Any]]:
-        key, spec, stamp = trial.key, self._spec, {"fingerprint": self.fingerprint(trial)}
+        key, spec, stamp = trial.key, self._spec, dict[str, Any](fingerprint=self.fingerprint(trial))
+        if "kl" in spec.record:
+            stamp["kl"] = output.recordings.kl if trial.edit and output.recordings else 0.0
         if isinstance(spec, ScoreSpec):
-            return [row | stamp for row in score_rows(trial, output, spec.candidates, self._resources.words)]
+            return [row | stamp for row in self._score_rows(spec, trial, output)]
         row = key._asdict() | asdict(replace(output, recordings=None)) | {"prompt_ids": trial.prompt_ids}
         opening, limits = plan.prompts[key.item, key.format].opening, spec.formats[key.format].grade_at
         return [row | self._grades.columns(output, opening, limits, self._resources.checkpoint.tokenizer) | stamp]
+
+    def _score_rows(self, spec: ScoreSpec, trial: Trial, output: Generation) -> list[dict[str, Any]]:
+        choice = spec.multiple_choice
+        names = spec.scored_names(len(self.fields[trial.item]["letters"]) if choice else 0)
+        rows = list(score_rows(trial, output, names, self._resources.words))
+        if choice:
+            options = trial.continuations[len(spec.continuations) :]
+            among_options(rows[-len(options) :], options, choice.by == "per_token")
+        return rows
 
     def stored(self, table: str, *columns: str, items: Collection[str] | None = None) -> Stored:
         """Return one row for each trial in a table, of columns that are the same in all the trial's rows."""
@@ -112,6 +124,8 @@ class TrialStore:
         needs = [single.needs for single in trial.edit.evaluated()] if trial.edit else []
         names = {need.probe for need in needs} | {*(trial.readout.vectors if trial.readout else ())}
         item = f"items: the prompt or a word of item {quote(trial.item)}"
+        if trial.continuations:
+            item = f"items: the prompt, a word, a continuation or the options of item {quote(trial.item)}"
         if any(need.function and need.function.item for need in needs):
             item = f"items: a field of item {quote(trial.item)}, whose fields a function reads,"
         if not names.isdisjoint(self._resources.from_files):

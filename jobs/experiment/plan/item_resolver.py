@@ -61,6 +61,7 @@ class ItemResolver:
         checkpoint = resources.checkpoint
         self.width, self.vocabulary = checkpoint.width, checkpoint.vocabulary
         self.seed, self.window = 0, -1
+        self.item = item.id
         self.fields: Mapping[str, Any] = item.fields
         self.lens_layers: Collection[int] = resources.lens.layers if resources.has_lens else ()
 
@@ -73,7 +74,8 @@ class ItemResolver:
             raise InputError("prefill: token ids are one model's. Give each model a job of its own, or use the text.")
         self.max_new_tokens = prompter.format.max_new_tokens if spec.table == "generations" else 0
         checkpoint.check_ids(self.prompt_ids, self.max_new_tokens)
-        self._regions = Regions(prompter, item, self.prompt, self.max_new_tokens)
+        self._regions = self._edited_regions = Regions(prompter, item, self.prompt, self.max_new_tokens)
+        self._longest_continuation = 2  # So that `generated` names a position, whatever this item's texts are.
         self._places: dict[int, Places] = {}
 
     def layers(self, edit: PlacedSpec) -> tuple[int, ...]:
@@ -83,7 +85,7 @@ class ItemResolver:
 
     def positions(self, positions: Positions) -> Places:
         if id(positions) not in self._places:
-            self._places[id(positions)] = self._regions.resolve(positions)
+            self._places[id(positions)] = self._edited_regions.resolve(positions)
         if isinstance(places := self._places[id(positions)], Region) and places.needs_its_end:
             raise InputError("an edit can't count back from the end of a text that is still being written.")
         return places
@@ -97,10 +99,22 @@ class ItemResolver:
     def vectors(self, source: str | VectorFile, layers: Sequence[int], as_stored: bool = False) -> str:
         return self._resources.vectors(source, self._item, layers, as_stored)
 
+    @property
+    def opens_a_reply(self) -> bool:
+        """Whether the next token is the first of the model's turn in a chat."""
+        return self._prompter.format.chat and self.prompt.prefill_at == len(self.prompt.text)
+
+    def continuation(self, text: str) -> tuple[int, ...]:
+        """Return the tokens of a text that is scored. Edits that are resolved later take them for generated ones."""
+        ids = self._prompter.continuation(self.prompt, text)
+        self._resources.checkpoint.check_ids(self.prompt_ids + ids)
+        self._longest_continuation = max(self._longest_continuation, len(ids))
+        self._edited_regions = Regions(self._prompter, self._item, self.prompt, self._longest_continuation)
+        return ids
+
     def candidate(self, template: str) -> int:
         """Return the token of a word that is scored, with a leading space unless it follows one or opens a reply."""
-        opens_a_reply = self._prompter.format.chat and self.prompt.prefill_at == len(self.prompt.text)
-        return self._resources.token(template, self._item, not (opens_a_reply or self.prompt.text[-1].isspace()))
+        return self._resources.token(template, self._item, not (self.opens_a_reply or self.prompt.text[-1].isspace()))
 
     def random_words(self, number: int, avoided: Sequence[int]) -> tuple[int, ...]:
         pool, drawn, draws = self._resources.words.pool, dict[int, None](), count()

@@ -26,7 +26,7 @@ def reading_of(trial: Trial, planned: PlannedReadout, written: Sequence[int] = (
     spans = planned.positions.spans(ids) if isinstance(planned.positions, Region) else planned.positions
     if not (spans := tuple((low, min(high, len(ids))) for low, high in spans if low < len(ids))):
         return None
-    recorded = trial.record_edits and not trial.decoding.max_new_tokens and not trial.candidates
+    recorded = trial.record_edits and not trial.decoding.max_new_tokens and not trial.scores
     readout = replace(planned.readout, positions=spans)
     return Trial(trial.key, ids, Decoding(0), trial.edit, readout=readout, record_edits=recorded)
 

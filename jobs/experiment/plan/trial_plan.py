@@ -4,18 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from ....prompts.items import Item
 from ....prompts.templates import require_fields
 from ....prompts.tokenising import Prompt, Prompter
 from ....schemas.errors import InputError, MissingField, Unusable, about, quote
+from ....schemas.fields.doses import setting_of
 from ....schemas.fields.layers import Sweep
 from ....schemas.runtime.trials import Decoding, Key, Sampling, Trial
 from ....schemas.spec.conditions import lineage, placed_edits, seeds_of
-from ....schemas.spec.kinds.experiment_spec import ExperimentSpec, ScoreSpec
+from ....schemas.spec.kinds.experiment_spec import ExperimentSpec
+from ....schemas.spec.kinds.score_spec import ScoreSpec
 from .filters import Drop, drops_before_a_run, meeting
 from .item_resolver import ItemResolver, Norms, PlannedReadout, random_key
 from .model_resources import ModelResources
+from .scored_texts import ScoredTexts
 
 # The driver holds every trial, at about a kilobyte each.
 MOST_TRIALS = 5_000_000
@@ -40,6 +44,7 @@ class TrialPlan:
         self._arms = {name: self._arms_of(name) for name in spec.formats}
         self._prompters: dict[str, Prompter] = {}
         self._item_ids = {name: self._item_ids_of(name, items) for name in spec.formats}
+        self._scored = ScoredTexts(spec) if isinstance(spec, ScoreSpec) else None
         self._refuse_too_many()
         resources.skipped.clear()
         for item in items:
@@ -62,12 +67,14 @@ class TrialPlan:
         return [-1] if starts is None else starts
 
     def _arms_of(self, form: str) -> list[tuple[int, str, int]]:
-        """Return a format's arms as window, condition and seed. A window's lie together, as they share its runs."""
+        """Return a format's arms as window, condition and seed. Those that share a treatment's run lie together."""
         conditions, arms = self._spec.conditions, list[tuple[int, str, int]]()
         names = [name for cell_format, name in self._spec.cells.values() if cell_format == form]
         for name in sorted(names, key=lambda name: len(list(lineage(name, conditions)))):
             arms += product(self._windows[name], [name], seeds_of(conditions[name]) or [0])
-        return sorted(arms, key=lambda arm: arm[0])
+        settings = {name: setting_of(name) for name in names}
+        places = {setting: n for n, setting in enumerate(dict.fromkeys(settings.values()))}
+        return sorted(arms, key=lambda arm: (arm[0], places[settings[arm[1]]]))
 
     def _item_ids_of(self, name: str, items: Sequence[Item]) -> set[str]:
         """Return the ids of the items that a format takes. An optional one that lacks a field takes none."""
@@ -128,16 +135,19 @@ class TrialPlan:
 
     def _trials(self, item: Item, name: str, resolver: ItemResolver) -> Iterator[Trial]:
         spec, decodings = self._spec, self._decodings(item, name, resolver)
-        with about("candidates"):
-            candidates = tuple(map(resolver.candidate, spec.candidates.values())) if isinstance(spec, ScoreSpec) else ()
+        texts: dict[str, Any] = {}
+        if scored := self._scored:
+            texts = {"candidates": scored.candidates(resolver), "continuations": scored.continuations(item, resolver)}
         for resolver.window, label, resolver.seed in self._arms[name]:
             with about(f"conditions.{label}"):
                 edit = spec.conditions[label].resolve(resolver)
                 self._resources.mark_used(edit)
-            recorded = bool(edit and spec.record)
+            recorded, kl = (edit is not None and what in spec.record for what in ("edits", "kl"))
             for sample, decoding in enumerate(decodings):
                 key = Key(item.id, name, label, resolver.seed, sample, resolver.window)
-                yield Trial(key, resolver.prompt_ids, decoding, edit, candidates=candidates, record_edits=recorded)
+                yield (trial := Trial(key, resolver.prompt_ids, decoding, edit, record_edits=recorded, kl=kl, **texts))
+                if scored:
+                    scored.note_reach(trial)
 
     def _decodings(self, item: Item, name: str, resolver: ItemResolver) -> list[Decoding]:
         """Return a decoding for each sample.
@@ -154,6 +164,7 @@ class TrialPlan:
         return [replace(greedy, sampling=Sampling(asked.temperature, asked.top_p, asked.top_k, key)) for key in keys]
 
     def _warn(self) -> None:
+        self.warnings += self._scored.warnings if self._scored else []
         if skipped := sorted(self._resources.skipped):
             count = len(skipped)
             self.warnings.append(f"{count} words of lists are no single token, and are skipped: {quote(skipped)}.")
@@ -164,7 +175,7 @@ class TrialPlan:
             )
         kept = [name for name, form in self._spec.formats.items() if form.trailing_space == "keep"]
         spaced = {item for (item, name), prompt in self.prompts.items() if name in kept and prompt.text.endswith(" ")}
-        if spaced and isinstance(self._spec, ScoreSpec):
+        if spaced and isinstance(self._spec, ScoreSpec) and self._spec.candidates:
             self.warnings.append(
                 f"{len(spaced)} items' prompts end in a space, after which a model seldom writes a word. "
                 "Consider 'trailing_space: auto'."

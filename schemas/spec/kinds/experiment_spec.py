@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ...errors import InputError, about, quote, suggest
-from ...fields.field_types import Name, SpecPath, Template, Text, shorthand
+from ...fields.doses import as_written
+from ...fields.field_types import ConditionName, Name, SpecPath, Text, shorthand
+from ...fields.varying import one_for_each_setting
 from ..activations_spec import ActivationsSpec
+from ..calibrate_spec import CalibrateSpec
 from ..conditions import CleanSpec, Condition, check_condition, seeds_of, sweep_of
 from ..contrast_spec import ContrastSpec
 from ..filter_spec import FilterSpec
@@ -31,10 +34,12 @@ class ExperimentSpec(JobSpec):
     """The lens that edits and readouts use. A job with neither needs none."""
     formats: dict[Name, FormatSpec] = Field(min_length=1)
     """The ways to turn an item into a prompt, each under a name."""
-    conditions: dict[Name, Condition] = Field(default={"clean": CleanSpec()}, min_length=1)
+    conditions: Annotated[dict[ConditionName, Condition], BeforeValidator(one_for_each_setting)] = Field(
+        default={"clean": CleanSpec()}, min_length=1
+    )
     """What is done to the model, each under a name: `{}` for nothing, an edit, or a list of edits.
 
-    Default: `clean` alone.
+    Default: `clean` alone. One with `{vary: [...]}` in it is run at each of those [doses](doses.md).
     """
     filters: dict[Name, FilterSpec] = {}
     """Rules that drop items, each under a name. They apply to each model separately."""
@@ -42,12 +47,14 @@ class ExperimentSpec(JobSpec):
     """What to read through the lens in each trial."""
     activations: ActivationsSpec | None = Field(default=None, exclude_if=lambda given: given is None)
     """The hidden states to store of each trial."""
-    record: list[Literal["edits"]] = []
-    """What else to store. `[edits]` stores each edit's size and tokens, by layer and position."""
+    record: list[Literal["edits", "kl"]] = []
+    """What else to store: `edits`, each edit's size and tokens by layer and position; `kl`, its divergence."""
     metrics: dict[Name, MetricSpec] = {}
     """Numbers for each trial, each under a name: a SQL expression, a Python function, or labels from a file."""
     contrasts: dict[Text, Annotated[ContrastSpec, shorthand("of")]] = {}
     """Comparisons to estimate with an interval, each under a name, such as `damage: ablated - clean`."""
+    calibrate: CalibrateSpec | None = Field(default=None, exclude_if=lambda given: given is None)
+    """What `jsvc calibrate` looks for. `jsvc submit` ignores it."""
     registration: SpecPath = Field(
         default_factory=lambda spec: Path(f"{spec.get('name')}.registration.json"), validate_default=True, exclude=True
     )
@@ -60,13 +67,15 @@ class ExperimentSpec(JobSpec):
             condition if len(self.formats) == 1 else f"{name}.{condition}": (name, condition)
             for name, form in self.formats.items()
             for condition in self.conditions
-            if condition in (form.conditions or self.conditions)
+            if not form.conditions or condition in form.conditions or as_written(condition) in form.conditions
         }
 
     def cell(self, name: str) -> CellKey:
         """Return the format and the condition of a cell, or refuse a name that is none."""
         if found := ({".".join(cell): cell for cell in self.cells.values()} | self.cells).get(name):
             return found
+        if doses := [cell for cell in self.cells if as_written(cell) == name]:
+            raise InputError(f"{quote(name)} is varied. Name it at one setting, such as {quote(doses[0])}.")
         raise InputError(f"{quote(name)} is not a cell. {suggest(name, self.cells)}")
 
     def readout_of(self, form: str) -> ReadoutSpec | None:
@@ -88,15 +97,22 @@ class ExperimentSpec(JobSpec):
         for name, rule in self.filters.items():
             with about(f"filters.{name}"):
                 self._check_filter(rule)
+        if "kl" in self.record and self.table == "readouts":
+            raise InputError("record: 'kl' is of the next token, which 'kind: read' does not work out. Use 'score'.")
+        if self.calibrate:
+            for name in filter(None, (self.calibrate.effect, *self.calibrate.damage)):
+                if name not in self.contrasts:
+                    raise InputError(f"calibrate: {quote(name)} is not a contrast. {suggest(name, self.contrasts)}")
         if not all(model.lens or self.lens for model in self.chosen_models) and (user := self._user_of_the_lens()):
             other = " To track vectors alone, give it 'top: 0'." * (user == "readout")
             raise InputError(f"{user} needs a lens. Add 'lens:' with a file, 'job:NAME' or 'logit'.{other}")
         return self
 
     def _check_format(self, form: FormatSpec) -> None:
+        written = dict.fromkeys(map(as_written, self.conditions))
         for name in form.conditions:
-            if name not in self.conditions:
-                raise InputError(f"conditions: {quote(name)} is not a condition. {suggest(name, self.conditions)}")
+            if name not in self.conditions and name not in written:
+                raise InputError(f"conditions: {quote(name)} is not a condition. {suggest(name, written)}")
         if form.trailing_space == "auto" and not self.answer:
             raise InputError("'trailing_space: auto' goes by the answer, and this job has none. Use keep or strip.")
         for key in ("max_new_tokens", "grade_at", "stop", "sampling") if self.table != "generations" else ():
@@ -133,29 +149,6 @@ class GenerateSpec(ExperimentSpec):
     @property
     def answer(self) -> str | None:
         return self.grade.gold if self.grade else None
-
-
-class ScoreSpec(ExperimentSpec):
-    """Store how likely some words are as the next token, for each item, format and condition."""
-
-    table = "scores"
-
-    kind: Literal["score"]
-    candidates: dict[Name, Annotated[Template, Field(min_length=1)]] = Field(min_length=1)
-    """The words to score, each a template under a name. The one named `answer` defines `correct`."""
-
-    @property
-    def answer(self) -> str | None:
-        return self.candidates.get("answer")
-
-    @model_validator(mode="after")
-    def _keep_names_apart(self) -> Self:
-        for readout in filter(None, map(self.readout_of, self.formats)):
-            for name in readout.track.keys() & self.candidates.keys():
-                raise InputError(
-                    f"{quote(name)} is a candidate and is tracked, so '{name}.rank' is unclear. Rename one."
-                )
-        return self
 
 
 class ReadSpec(ExperimentSpec):

@@ -26,7 +26,7 @@ from .editor import EditedRows, Editor
 from .graphs import Graphs
 from .guard_sets import likeliest_next_tokens, plan_guard_sets
 from .readout_recorder import ReadoutRecorder, Request, requests
-from .token_choice import draw, score_candidates
+from .token_choice import Forced, draw, forced_tokens, measure_divergence, score_candidates, score_forced
 
 
 class Outcome(NamedTuple):
@@ -66,6 +66,7 @@ class _ScoredPass:
         self.forward, self.recorder, self._k = forward, ReadoutRecorder(forward, asked), k
         self.choosers = {a: end for a, end in ends.items() if a.trial.candidates or a.trial.decoding.sampling}
         """The trials of `ends` that want more than the likeliest token."""
+        self.forced: list[Forced] = []
         scored = guarded | {end for active, end in ends.items() if active.trial.decoding.max_new_tokens}
         self._scored = forward.uploads.integers(forward.uploads.padded(sorted(scored)))
         forward.uploads.shape.append(k)
@@ -96,7 +97,8 @@ class EngineStep:
         """Plan to read `counts[stream]` tokens of each stream. With `graphs`, these are all that the caches hold."""
         self._lens = lens
         self.repeatable = all(
-            n == 1 and s.trials and not (s.in_prompt or s.rereading or s.recorded) for s, n in counts.items()
+            n == 1 and s.trials and not (s.in_prompt or s.rereading or s.recorded or s.continued)
+            for s, n in counts.items()
         )
         """Whether it is a decode step whose plan can serve the next steps too."""
         captured = graphs and self.repeatable and all(run.can_be_captured for s in counts for run, _ in s.edited)
@@ -119,14 +121,21 @@ class EngineStep:
         uploads.shape.append(self._saved)
 
         ends: tuple[dict[ActiveTrial, int], ...] = {}, {}
+        self._compared: dict[ActiveTrial, tuple[int, int]] = {}
+        """For each edited trial that measures its divergence here, the place of its last token in the two passes."""
         for stream, count in counts.items():
             for active, index in stream.trial_runs if count == stream.unread else ():
-                ends[index > 0][active] = self.rows[stream][index].offset + count - 1
+                ends[index > 0][active] = end = self.rows[stream][index].offset + count - 1
+                if index and active.trial.kl:
+                    self._compared[active] = self.rows[stream][0].offset + count - 1, end
         of_clean = [request for request in asked if not request.row.parent]
         self._passes = [_ScoredPass(passes[0], ends[0], of_clean, *plan_guard_sets(self.rows, asked))]
         if edited_rows:
             of_edited = [request for request in asked if request.row.parent]
             self._passes.append(_ScoredPass(passes[1], ends[1], of_edited, set(), 1))
+        for stream in (stream for stream in counts if stream.continued and not stream.rereading):
+            for active, index in stream.trial_runs:
+                self._passes[index > 0].forced += forced_tokens(active, self.rows[stream][index])
         self.numbers = {row: number for number, row in enumerate(row for forward in passes for row in forward.rows)}
         """Each row's place in the step's `Outcomes`, the clean ones first."""
         uploads.mark()
@@ -164,9 +173,11 @@ class EngineStep:
         for scored, tensors in zip(self._passes, (results[:3], results[3:]), strict=False):
             scored.forward.hidden = tensors[0]
             scored.recorder.finish(self._lens, results[1])
-            score_candidates(scored.forward, scored.choosers, self._passes[0].forward)
+            score_candidates(scored.forward, scored.choosers)
+            score_forced(scored.forward, scored.forced)
             drawn |= draw(scored.forward, scored.choosers)
             columns.append(scored.outcomes(*tensors[1:]))
+        measure_divergence(self._passes[0].forward, self._passes[-1].forward, self._compared)
         tokens, finite, shares, applied = map(np.concatenate, zip(*columns, strict=True))
         return Outcomes(
             self.numbers, tokens, finite, shares, applied, self._editor.faults if columns[1:] else {}

@@ -1,19 +1,29 @@
-"""What trials make of the logits after their last token, when the likeliest token is not enough."""
+"""What trials make of the logits, when the likeliest token is not enough."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from torch import Tensor
+import torch
 
 from ....lens.lm_head import has_finite_norm
 from ....lens.readout import score
 from ....lens.sampling import sample
 from ....schemas.runtime.recordings import Scores
-from ..forward.forward_pass import ForwardPass
+from ..forward.forward_pass import ForwardPass, Row
 from ..streams import ActiveTrial
 
 # Each row of a draw takes several vocabulary-wide tensors of 64 bits.
 _DRAWN_AT_ONCE = 32
+_NOT_FINITE = "a hidden state or logit is not finite. Check the model's weights and the lens."
+
+
+class Forced(NamedTuple):
+    """A token of a trial's continuation, and the place in a pass of the token before it."""
+
+    active: ActiveTrial
+    place: int
+    token: int
 
 
 def draw(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> dict[ActiveTrial, int]:
@@ -34,11 +44,8 @@ def draw(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> dict[ActiveTr
     return drawn
 
 
-def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int], clean: ForwardPass | None = None) -> None:
-    """Record the candidates' scores for each trial that has some, and has just read its prompt.
-
-    `clean` is the pass that `forward` branches off, if it is an edited one.
-    """
+def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> None:
+    """Record the candidates' scores for each trial that has some, and has just read its prompt."""
     by_count: dict[int, list[ActiveTrial]] = {}
     for active in ends:
         if active.trial.candidates and not active.token_ids:
@@ -51,25 +58,49 @@ def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int], clea
         for active, finite, *scores in zip(trials, *listed, strict=True):
             active.recordings.scores = Scores(*scores)
             if not finite or not all(map(math.isfinite, scores[0] + scores[1])):
-                active.error = "a hidden state or logit is not finite. Check the model's weights and the lens."
-        for active, row in zip(trials, logits, strict=True):
-            if active.trial.likeliest or active.trial.kl:
-                _describe_distribution(active, row.log_softmax(0), _clean_state(forward, ends[active], clean), forward)
+                active.error = _NOT_FINITE
+        for active, row in (
+            (active, row) for active, row in zip(trials, logits, strict=True) if active.trial.likeliest
+        ):
+            best, ids = row.log_softmax(0).topk(active.trial.likeliest)
+            likeliest = tuple(zip(ids.tolist(), best.tolist(), strict=True))
+            active.recordings.scores = active.recordings.scores._replace(likeliest=likeliest)  # type: ignore[union-attr]
 
 
-def _clean_state(forward: ForwardPass, end: int, clean: ForwardPass | None) -> Tensor | None:
-    """Return the clean model's last state at a token of an edited pass."""
-    row = next(row for row in forward.rows if end in row.tokens)
-    return clean.hidden[row.parent.offset + end - row.offset] if clean and row.parent else None
+def forced_tokens(active: ActiveTrial, row: Row) -> list[Forced]:
+    """Return the tokens of a trial's continuation that come after those of a row, if the row is past the prompt."""
+    following = row.start - len(active.trial.prompt_ids) + 1
+    if not active.continuation or following < 1:
+        return []
+    return [
+        Forced(active, place, token) for place, token in zip(row.tokens, active.trial.forced[following:], strict=False)
+    ]
 
 
-def _describe_distribution(active: ActiveTrial, logprobs: Tensor, clean: Tensor | None, forward: ForwardPass) -> None:
-    """Add the likeliest tokens to a trial's scores, and the divergence from the clean model."""
-    assert active.recordings.scores
-    best, ids = logprobs.topk(active.trial.likeliest)
-    kl = 0.0 if active.trial.kl else None
-    if active.trial.kl and clean is not None:
-        theirs = forward.adapter.logits(clean[None])[0].log_softmax(0)
-        kl = max(float((theirs.exp() * (theirs - logprobs)).sum()), 0.0)  # Rounding could take it below zero.
-    likeliest = tuple(zip(ids.tolist(), best.tolist(), strict=True))
-    active.recordings.scores = active.recordings.scores._replace(likeliest=likeliest, kl=kl)
+def score_forced(forward: ForwardPass, forced: Sequence[Forced]) -> None:
+    """Record the log-probability and the rank of each of these tokens."""
+    for rows in forward.adapter.head.chunks(len(forced)) if forced else ():
+        trials, places, tokens = zip(*forced[rows], strict=True)
+        hidden = forward.hidden[forward.index(places)]
+        logprobs, _, ranks = score(forward.adapter.logits(hidden), forward.index(tokens)[:, None])
+        listed = (column.tolist() for column in (has_finite_norm(hidden), logprobs[:, 0], ranks[:, 0]))
+        for active, finite, logprob, rank in zip(trials, *listed, strict=True):
+            active.recordings.forced.append((logprob, rank))
+            if not finite or not math.isfinite(logprob):
+                active.error = _NOT_FINITE
+
+
+def measure_divergence(clean: ForwardPass, edited: ForwardPass, places: Mapping[ActiveTrial, tuple[int, int]]) -> None:
+    """Add to each trial's sum the divergence from clean of its next token. `places` are in `clean` and `edited`."""
+    members = list(places.items())
+    for rows in clean.adapter.head.chunks(len(members)) if members else ():
+        trials, pairs = zip(*members[rows], strict=True)
+        theirs, ours = zip(*pairs, strict=True)
+        shared = {place: n for n, place in enumerate(dict.fromkeys(theirs))}  # An item's arms have one clean state.
+        states = torch.cat([clean.hidden[clean.index([*shared])], edited.hidden[clean.index(ours)]])
+        before, after = clean.adapter.logits(states).log_softmax(1).split([len(shared), len(ours)])
+        before = before[clean.index([shared[place] for place in theirs])]
+        for active, kl in zip(trials, (before.exp() * (before - after)).sum(1).tolist(), strict=True):
+            active.kl_sum += max(kl, 0.0)  # Rounding could take it below zero.
+            if not math.isfinite(kl):
+                active.error = _NOT_FINITE
