@@ -27,6 +27,10 @@ class Words(Spellings):
         ids = [[token] for token in range(self._vocabulary)]
         return self._tokenizer.batch_decode(ids, clean_up_tokenization_spaces=False)
 
+    def text(self, token: int) -> str:
+        """Return one token's text, without the second that decoding them all takes."""
+        return self._tokenizer.decode([token], clean_up_tokenization_spaces=False)
+
     @cached_property
     def column(self) -> pa.Array:
         """The tokens' texts as an Arrow array, for taking many at once."""

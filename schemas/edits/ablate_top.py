@@ -25,7 +25,7 @@ class AblateTop(Placed):
 
     @property
     def needs(self) -> Needs:
-        return Needs(lens=True, guard=self.guard)
+        return Needs(lens=True, guard=self.guard, top=self.k)
 
     def change(self, at: EditContext) -> Change:
         guard = at.guard_sets()

@@ -21,7 +21,7 @@ def score_rows(trial: Trial, output: Generation, names: Iterable[str], words: Wo
     scores = output.recordings.scores if output.recordings else None
     assert scores
     common = trial.key._asdict() | {"edit_share": output.edit_share, "prompt_ids": trial.prompt_ids}
-    common |= {"top_id": scores.top_id, "top_token": words.texts[scores.top_id]}
+    common |= {"top_id": scores.top_id, "top_token": words.text(scores.top_id)}
     texts = [*((token,) for token in trial.candidates), *trial.continuations]
     for name, ids, *values in zip(names, texts, scores.logprobs, scores.log_odds, scores.ranks, strict=True):
         own = {"candidate": name, "token_id": ids[0], "tokens": len(ids)}

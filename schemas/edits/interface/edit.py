@@ -57,6 +57,8 @@ class Needs(NamedTuple):
     """That these two tokens' directions are not parallel. An item for which they are is dropped."""
     function: UserCall | None = None
     """The states that a user's function returns."""
+    top: int = 0
+    """That its one call of `top_tokens` is for this many, without its guard set. Its doses then share that work."""
 
 
 class Edit:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 import tiny
 import torch
-from engines import PROBES, ablation, engine_for, every_edit, prompt, trial
+from engines import PROBES, ablation, control, engine_for, every_edit, prompt, trial
 from in_process import run_unit
 from plain import Plain
 
+from jsvc.schemas.edits.interface.edit import Several
 from jsvc.schemas.edits.steer import Steer
 from jsvc.schemas.runtime.trials import Unit
 
@@ -66,6 +67,20 @@ def test_continuations_do_not_depend_on_the_room_that_the_engine_has(family, mod
         engine.limits = replace(roomy, **limits)
         for asked, output in zip(trials, engine.generate(trials), strict=True):
             check(plain, asked, output)
+
+
+def test_doses_that_share_a_ranking_of_the_vocabulary_are_the_plain_ones(model_folder, monkeypatch):
+    plain, engine = plain_for(model_folder("llama")), engine_for(model_folder("llama"))
+    monkeypatch.setattr(
+        "jsvc.lens.lm_head._SCORES", dict.fromkeys(("cpu", "cuda"), 7 * tiny.HEAD)
+    )  # Seven rows at once.
+    edits = [ablation(k=1), ablation(k=5), ablation((2, 4), ((2, 7),), k=2), ablation(k=3, guard=1)]
+    edits += [control(edits[1], "own"), control(edits[0]), Several((edits[2], edits[1]))]
+    trials = [continued(prompt(n), edit, str(at), TEXTS[:2]) for n in (4, 6) for at, edit in enumerate(edits)]
+    written = [trial(prompt(5), edit, str(at), new=4) for at, edit in enumerate(edits)]
+    for asked, output in zip(trials, engine.generate(trials), strict=True):
+        check(plain, asked, output)
+    assert [output.token_ids for output in engine.generate(written)] == [plain.generate(one)[0] for one in written]
 
 
 def test_continuations_share_their_prompts_pass_and_report_their_work(model_folder):

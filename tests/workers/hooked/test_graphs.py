@@ -47,6 +47,7 @@ def test_every_edit_and_sampling_give_the_same_under_graphs(model_folder):
     edits = [(ids, name, edit) for ids in (prompt(5), prompt(5, 1)) for name, edit in every_edit(ids).items()]
     eager = {"steer", "probe steer", "patch", "several", "several's control", "python", "python's control"}
     trials = [trial(ids, edit, name) for ids, name, edit in edits if name not in eager]
+    trials += [trial(prompt(4), ablation(k=k), f"dose {k}") for k in (1, 5)]
     trials.append(trial(prompt(4), ablation(), sampling=Sampling(1.0, 1.0, None, 7)))
     expected, graphs = engine.generate(trials), with_graphs(engine)
     before = graphs.replays

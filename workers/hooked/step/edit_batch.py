@@ -50,6 +50,8 @@ class PassTensors:
     """A swap's change of coordinates, in the same runs."""
     faults: dict[Row, Fault] = dataclass_field(default_factory=dict)
     """What has gone wrong in users' functions."""
+    top_tokens: dict["EditBatch", tuple[Tensor, Tensor]] = dataclass_field(default_factory=dict)
+    """What a `SharedRanking` has found at the present layer, until each batch takes its part."""
 
 
 class EditBatch:
@@ -98,6 +100,9 @@ class _BatchContext(LensContext):
 
     def guard_sets(self) -> Int[Tensor, "n guard"]:
         return self.tensors.guard[self.batch.clean_tokens, : self.batch.edit.needs.guard]
+
+    def top_tokens(self, k: int, without: Int[Tensor, "n guard"]) -> tuple[Tensor, Tensor]:
+        return self.tensors.top_tokens.pop(self.batch, None) or super().top_tokens(k, without)
 
     def followed_change(self) -> Change:
         tokens = self.batch.followed_tokens

@@ -18,6 +18,7 @@ from ..forward.forward_pass import ForwardPass, Row
 from ..streams import Stream
 from ..user_functions.function_call import Fault
 from .edit_batch import EditBatch, Member, PassTensors
+from .shared_ranking import SharedRanking
 
 EditedRows = dict[tuple[Stream, Edit], Row]
 
@@ -46,12 +47,20 @@ class Editor:
                 places.setdefault((layer, *kind), []).append((kind, layers))
         self._turns: dict[int, dict[int, list[EditBatch]]] = {}
         batches: dict[Hashable, tuple[int, EditBatch]] = {}  # Most often a band's layers all have the same members.
+        ranking: dict[tuple[int, int], list[EditBatch]] = {}  # By layer and size of guard set.
         for place in sorted(places, key=lambda place: (place[:3], str(place[3]))):
             if (key := tuple(places[place])) not in batches:
                 members = [member for kind_and_layers in key for member in alike[kind_and_layers]]
                 batches[key] = len(batches), EditBatch(edited.uploads.padded(members), edited.uploads)
             self._turns.setdefault(place[0], {}).setdefault(place[1], []).append(batches[key][1])
             edited.uploads.shape.append((place, batches[key][0]))
+            batch = batches[key][1].tried if batches[key][1].edit.needs.tried else batches[key][1]
+            if not place[2] and (needs := batch.edit.needs).top:
+                ranking.setdefault((place[0], needs.guard), []).append(batch)
+        self._rankings: dict[int, list[SharedRanking]] = {}
+        for (layer, _), sharing in ranking.items():
+            if len(sharing) > 1:
+                self._rankings.setdefault(layer, []).append(SharedRanking(sharing, layer, edited.uploads))
 
     def begin(self, guard: Int[Tensor, "clean_tokens guard"]) -> None:
         """Start the counts afresh, and take the guard sets, once the clean pass has run."""
@@ -68,6 +77,8 @@ class Editor:
         live, changes = hidden.to(torch.float32, copy=True), self._tensors.changes
         norms, touched = live.norm(dim=1), torch.zeros_like(self.applied, dtype=torch.bool)
         selected = [self._tensors.guard.new_empty(len(hidden), 0)]
+        for ranking in self._rankings.get(layer, ()):
+            ranking.rank(self._tensors, layer, live)
         for turn in self._turns[layer].values():
             for batch in turn:
                 before = live[batch.tokens]
