@@ -149,7 +149,7 @@ def test_a_running_job_shows_what_is_stored_and_a_large_one_says_what_it_left_ou
     with store.hold("written"):
         store.save_record(store.record("written").model_copy(update={"state": "running", "cells": [], "contrasts": []}))
         text = report("written", store.address).read_text()
-    assert "Contrasts are worked out at its end" in text and "<b>Cells.</b>" in text
+    assert "Provisional: " in text and "<b>Cells.</b>" in text
     assert "of 7 items. The rest are left out" in text
 
 

@@ -56,7 +56,7 @@ def assert_one_story(store, expected=None):
         assert {cell.cell: cell.trials for cell in source.cells} == by_macro
         entries = (browser_data.items(source, 10**7) or {"entries": []})["entries"]
     assert Counter(arm[0] for entry in entries for arm in entry["arms"]) == by_macro
-    assert len(query("FROM contrasts", store)) == len(record.contrasts)
+    assert len(query("FROM contrasts", store)) == (0 if record.provisional else len(record.contrasts))
     for estimate in record.contrasts:
         (pairs,) = query("FROM paired_difference('job', 'ablated', 'control')", store).to_pylist()
         assert (estimate.n, estimate.estimate) == (pairs["items"], pytest.approx(pairs["difference"]))

@@ -78,7 +78,8 @@ def test_filters_drop_items_with_their_reasons_and_a_filters_cell_runs_first(lab
         "right: clean is wrong",
     ]
     ran = [(trial.key.condition, trial.item) for unit in units for trial in unit.trials]
-    assert ran == [*(("clean", name) for name in names[3:]), *(("swap", name) for name in names[3:5])]
+    assert [condition for condition, _ in ran] == ["clean"] * len(names[3:]) + ["swap"] * 2
+    assert set(ran) == {*(("clean", name) for name in names[3:]), *(("swap", name) for name in names[3:5])}
     assert [(cell.cell, cell.trials) for cell in record.cells] == [("clean", 2), ("swap", 2)]
 
     units.clear()

@@ -16,9 +16,10 @@ import tiny
 import torch
 from clusters import alive, ranks_under, wait_for
 from own_code import RESTATED, twins, write
+from simulated import spec_of
 from studies import JSVC, changed, jsvc, plain_rows, save, study
 
-from jsvc.service import InputError, dry_run, list_jobs, query, regrade, status, submit
+from jsvc.service import InputError, calibrate, dry_run, list_jobs, query, regrade, status, submit
 from jsvc.storage.store import Store
 
 ROWS = "SELECT item, format, condition, seed, token_ids FROM generations ORDER BY ALL"
@@ -137,6 +138,17 @@ class TestWithAFolder:
         with pytest.raises(InputError, match=f"'{files[0]}' has a layer 9"):
             submit(first, tmp_path / "results")
         assert not files[0].exists()
+
+    def test_a_calibration_stays_registered_though_its_files_travel_anew(self, cluster, lab):
+        conditions = {
+            "ablated": {"edit": "steer", "words": "{answer}", "strength": {"vary": [0, 2]}, "layers": 4},
+            "control": {"edit": "matched_random", "of": "ablated"},
+        }
+        spec = spec_of(lab, clusters=20, conditions=conditions, lens=lab.lens, calibrate=None)
+        elsewhere = {"registration": str(lab.folder / "only on the laptop" / "job.json")}
+        first, again = (calibrate(spec | elsewhere, lab.store) for _ in range(2))
+        assert first.chosen == again.chosen == "strength=2" and again.confirmation.registration.standing == "registered"
+        assert (lab.store / "_jobs/job-confirm/registration.json").exists()
 
     def test_functions_and_vectors_reach_the_workers_by_themselves(self, cluster, lab, monkeypatch):
         vector = torch.randn(tiny.WIDTH)
