@@ -67,6 +67,9 @@ def analyse(
     tests = family_size(design, contrasts, runs)
     estimator = _Estimator(design, used_before(store, job, design, results.warnings.append) if contrasts else {})
     for contrast in contrasts:
+        if contrast.unpaired:
+            names = ", ".join(contrast.unpaired[:8])
+            results.warnings.append(f"contrasts.{contrast.name} leaves out {names}: its other cells lack that dose.")
         contrast.tests = tests if tests and contrast.is_a_confirmatory_test else None
         for limit in contrast.limits:
             values = [contrast.values(model[limit]) for model in models]

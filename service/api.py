@@ -14,6 +14,7 @@ from ..schemas.loading.overrides import list_overrides
 from ..schemas.loading.spec_files import SpecSource, WrittenSpecs, read_specs, read_written
 from ..schemas.runtime.hardware import Node
 from ..schemas.runtime.records import Calibration, JobRecord
+from ..schemas.spec.calibrate_spec import CONFIRM, SEARCH
 from ..storage import sql
 from ..storage.store import Store, StorePath
 from .operations.reporting import report  # noqa: F401
@@ -213,6 +214,7 @@ def regrade(
     record = opened.record(job)
     if spec is not None:
         specs = {written.name: written for written in read_specs(spec, trust_code=trust_code)}
+        specs = {name + part: specs[name] for name in specs for part in (SEARCH, CONFIRM) if name + part == job} | specs
         if job not in specs:
             raise InputError(f"the spec has no job {quote(job)}. {suggest(job, specs)}")
         measures = specs[job] if brings_metrics(specs[job]) else None

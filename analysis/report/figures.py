@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...schemas.fields.doses import names_layers, setting_of
+from ...schemas.fields.doses import Setting, names_layers
 from ...schemas.runtime.records import POOLED, Estimate
 from ...schemas.spec.kinds.score_spec import ScoreSpec
 from ..result_text import describe_quantity
@@ -118,7 +118,7 @@ def _doses(job: ReportedJob) -> Iterator[Figure]:
     groups: dict[tuple[str, str], Rows] = defaultdict(list)
     for row in job.record.contrasts:
         if row.estimate is not None and _on_a_dose_curve(job, row):
-            values = setting_of(f"[{row.setting}]").values
+            values = Setting.parse(row.setting).values
             fields = [field for field, _ in values if not names_layers(field)] or [values[0][0]]
             bands = "".join(f" · {text}" for field, text in values if field not in fields)
             scaled, in_points = _scaled(row, row.unit), (row.unit, row.stat) == ("accuracy", "mean")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.errors import InputError, about, quote, suggest
-from ...schemas.fields.doses import Setting, as_written, paired
+from ...schemas.fields.doses import Setting, as_written, paired, with_settings_quoted
 from ...schemas.spec.contrast_spec import ContrastSpec
 from ..design import NO_WINDOW, WHOLE, Cell, Design
 from ..metrics.expressions import Expression, is_number
@@ -45,10 +45,12 @@ class CellExpression:
         """The SQL column that stands for each operand."""
         with about(place):
             names = {name for cell in self._cells.values() for name in cell} | {*design.metrics}
-            self._expression = expression = Expression(text, names)
+            self._expression = expression = Expression(with_settings_quoted(text), names)
             expression.bind(self._resolve)
             if not self.operands:
                 raise InputError(f"{quote(text)} names no cell. The cells: {', '.join(design.cells)}.")
+            for name in (name for name in self._cells if f"'{name}'" in text and name == as_written(name)):
+                raise InputError(f"in single quotes, {quote(name)} is text and not a cell. Drop them.")
             kind = expression.check(as_table(dict.fromkeys(self.operands.values(), np.zeros(0))))
             if kind != pa.bool_() and not is_number(kind):
                 raise InputError(f"{quote(text)} gives {kind}, not a number or true or false.")
@@ -71,6 +73,9 @@ class CellExpression:
                 return [self.operands.setdefault(Operand(cell, metric), f"{'.'.join(parts)}#{len(self.operands)}")]
         cells = dict.fromkeys(map(as_written, self._design.cells))
         name = ".".join(parts[: 2 if "." in "".join(cells) or parts[0] == "item" else 1])
+        if name not in cells and as_written(name) in cells:
+            settings = [other for other in self._design.cells if as_written(other) == as_written(name)]
+            raise InputError(f"{quote(name)} is not a cell. Choose from: {', '.join(settings[:30])}.")
         hint = ' Put a name with "-" in double quotes.' if "-" in "".join(cells) else ""
         raise InputError(f"{quote(name)} is not a cell. {suggest(name, cells)}{hint}")
 
@@ -167,6 +172,8 @@ class Contrast:
         whole_text = any(metrics.by_name[metric].whole_text for _, metric in everything)
         self.limits = [WHOLE, *([] if whole_text else sorted(limits))]
         self.setting = Setting.joined([setting for setting, _ in self._doses.values()])
+        self.unpaired: list[str] = []
+        """The doses that it leaves out, as its other cells lack them. Its first setting has them all."""
         self.tests: int | None = None
         """The size of its family, where it is a confirmatory test. The analysis sets it."""
 
@@ -179,6 +186,9 @@ class Contrast:
             raise InputError(f"contrasts.{self.name}: {names} have no dose in common. Vary them over the same values.")
         common = self.name, self.written, self._design, self._metrics, self._fields
         contrasts = [Contrast(*common, dict(zip(self._doses, way, strict=True))) for way in ways]
+        used = {cell for way in ways for _, cell in way}
+        every = (cell for varied in self._doses for _, cell in self._design.doses_of(varied))
+        contrasts[0].unpaired = [self._design.name(cell) for cell in every if cell not in used]
         for contrast in contrasts[1:]:
             if len(contrast.operands) == len(contrasts[0].operands):  # Not where it also names its own dose outright.
                 contrast._like = contrasts[0]

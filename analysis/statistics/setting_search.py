@@ -17,6 +17,10 @@ from .verdicts import FEWEST_FOR_A_VERDICT, holds
 
 POWER = 0.8
 _MOST_ROUNDS, _SMALLEST_ROUND = 5, 12
+# An outcome that none of n items shows may still have a rate of this many in n. A bootstrap gives it none.
+_UNSEEN = -math.log(ALPHA / 2)
+# The sign-flip test needs six items that differ. Where this many are expected, there are six with the chance `POWER`.
+_DIFFERING = 7.9
 
 
 class Measurement(NamedTuple):
@@ -35,9 +39,11 @@ def round_sizes(clusters: int) -> list[int]:
 class SettingSearch:
     """The state of a search. `rules` say where an effect may lie: one for a direction, or two for either."""
 
-    def __init__(self, settings: Sequence[str], rules: Sequence[Rule], limits: Mapping[str, Rule]) -> None:
-        """`limits` has the rule of each contrast that measures damage."""
-        self._rules, self._limits = rules, limits
+    def __init__(
+        self, settings: Sequence[str], rules: Sequence[Rule], limits: Mapping[str, Rule], of_shares: bool = False
+    ) -> None:
+        """`limits` has the rule of each contrast of damage. `of_shares` says that the effect is of true and false."""
+        self._rules, self._limits, self._of_shares = rules, limits, of_shares
         self.alive = list(settings)
         self.chosen: str | None = None
         self._last: dict[str, Measurement] = {}
@@ -46,18 +52,27 @@ class SettingSearch:
     def drop_hopeless(self, found: Mapping[str, Measurement], share_done: float) -> None:
         """Drop each setting that is clearly too damaging, that could not qualify, or that another clearly beats."""
         self._last |= found
-        known = {name: found[name] for name in self.alive if _has_an_interval(found[name].effect)}
+        known = {name: self._widened(found[name]) for name in self.alive if _has_an_interval(found[name].effect)}
         safe = (one.effect for one in known.values() if all(all(self._ends_within(row)) for row in one.damage))
         leader = max(map(self._margin, safe), default=0.0)
         for name, (effect, damage) in known.items():
             reach, margin = self._reach(effect), self._margin(effect)
             if harm := [row.contrast for row in damage if _has_an_interval(row) and not any(self._ends_within(row))]:
                 self._fates[name] = f"dropped early: {harm[0]} is over its limit"
+            elif reach == margin:  # Items that are all alike so far say little of the rest.
+                continue
             elif reach <= (reach - margin) / 2 * math.sqrt(share_done):  # Half the width that all items will give.
                 self._fates[name] = "dropped early: no effect within reach"
             elif reach < leader:
                 self._fates[name] = "dropped early: another is clearly stronger"
         self.alive = [name for name in self.alive if not self._fates[name]]
+
+    def _widened(self, found: Measurement) -> Measurement:
+        """Return a measurement whose effect, if it is of shares, allows for outcomes too rare to have been seen."""
+        effect, least = found.effect, self._of_shares * _UNSEEN / found.effect.clusters
+        assert effect.estimate is not None and effect.low is not None and effect.high is not None
+        ends = {"low": min(effect.low, effect.estimate - least), "high": max(effect.high, effect.estimate + least)}
+        return found._replace(effect=effect.model_copy(update=ends))
 
     def choose(self, found: Mapping[str, Measurement]) -> None:
         """End the search: of the settings that qualify, choose the one with the largest margin."""
@@ -66,10 +81,8 @@ class SettingSearch:
             effect, damage = found[name]
             if not _has_an_interval(effect):
                 self._fates[name] = f"no interval: {effect.note or 'too few items'}"
-            elif harm := self._over_the_limit(damage):
-                self._fates[name] = (
-                    f"{harm.contrast} {'has no value' if harm.estimate is None else 'is over its limit'}"
-                )
+            elif harm := _beyond_the_limits(damage, self._limits):
+                self._fates[name] = harm
             elif self._margin(effect) <= 0:
                 self._fates[name] = "no clear effect"
         qualified = [name for name in self.alive if not self._fates[name]]
@@ -90,7 +103,7 @@ class SettingSearch:
         """The effect of the chosen setting; without one, the likeliest on the right side, within the limits."""
         if self.chosen is not None:
             return self._last[self.chosen].effect
-        effects = (effect for effect, damage in self._last.values() if not self._over_the_limit(damage))
+        effects = (effect for effect, damage in self._last.values() if not _beyond_the_limits(damage, self._limits))
         hopeful = (row for row in effects if _has_an_interval(row) and self._beyond(row, row.estimate) > 0)
         return max(hopeful, key=self._margin, default=None)
 
@@ -102,8 +115,10 @@ class SettingSearch:
         """Return how many items like an estimate's would confirm it with the chance `POWER`, were it exact."""
         z = NormalDist().inv_cdf
         error = (self._reach(effect) - self._margin(effect)) / (2 * z(1 - ALPHA / 2))
-        times = ((z(1 - ALPHA / 2) + z(POWER)) * error / self._beyond(effect, effect.estimate)) ** 2
-        return math.ceil(effect.n * max(times, FEWEST_FOR_A_VERDICT / effect.clusters))
+        size = self._beyond(effect, effect.estimate)
+        needed = effect.n * ((z(1 - ALPHA / 2) + z(POWER)) * error / size) ** 2
+        needed = max(needed + 1 / size, _DIFFERING / size) if self._of_shares else needed  # A count is not normal.
+        return math.ceil(max(needed, effect.n * FEWEST_FOR_A_VERDICT / effect.clusters))
 
     def _beyond(self, effect: Estimate, value: float | None) -> float:
         return _past(self.rule_for(effect), value)
@@ -117,12 +132,8 @@ class SettingSearch:
     def _ends_within(self, damage: Estimate) -> list[bool]:
         return [end is not None and holds(self._limits[damage.contrast], end) for end in (damage.low, damage.high)]
 
-    def _over_the_limit(self, damage: Sequence[Estimate]) -> Estimate | None:
-        failing = (row for row in damage if row.estimate is None or not holds(self._limits[row.contrast], row.estimate))
-        return next(failing, None)
 
-
-def why_unconfirmed(found: Measurement, rule: Rule) -> str | None:
+def why_unconfirmed(found: Measurement, rule: Rule, limits: Mapping[str, Rule]) -> str | None:
     """Say why the estimates on the held-out items don't confirm a setting, or return None if they do."""
     effect, damage = found
     if not _has_an_interval(effect):
@@ -132,8 +143,17 @@ def why_unconfirmed(found: Measurement, rule: Rule) -> str | None:
         return f"the effect's interval is not wholly {rule}"
     if effect.p is not None and effect.p > (effect.threshold or ALPHA):
         return f"p = {effect.p:.3f} misses {effect.threshold or ALPHA:.3g}"
-    harm = [row.contrast for row in damage if (row.verdict or "").startswith("refuted")]
-    return f"the effect holds, but {harm[0]} is clearly over its limit" if harm else None
+    return f"the effect holds, but {harm}" if (harm := _beyond_the_limits(damage, limits)) else None
+
+
+def _beyond_the_limits(damage: Sequence[Estimate], limits: Mapping[str, Rule]) -> str | None:
+    """Say which estimate of damage is not known to be within its limit, if any."""
+    for row in damage:
+        if row.estimate is None or not _has_an_interval(row):
+            return f"{row.contrast} has too few values"
+        if not holds(limits[row.contrast], row.estimate):
+            return f"{row.contrast} is over its limit"
+    return None
 
 
 def _has_an_interval(row: Estimate) -> bool:

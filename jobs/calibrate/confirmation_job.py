@@ -1,6 +1,6 @@
 """A calibration's second job: the registered test of the chosen setting, on the items that the search has not seen."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from ...analysis.design import WHOLE, Family
 from ...analysis.statistics.setting_search import Measurement, why_unconfirmed
 from ...prompts.items import Item
 from ...schemas.errors import InputError, quote
+from ...schemas.fields.doses import Setting
 from ...schemas.runtime.records import JobRecord
 from ...schemas.spec.contrast_spec import Rule
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
@@ -20,11 +21,18 @@ class ConfirmationJob(ExperimentJob):
     """The experiment at one setting on the held-out items, which concludes with whether the effect held."""
 
     def __init__(
-        self, spec: ExperimentSpec, store: Store, setting: str, held_out: Collection[str], **arguments: Any
+        self,
+        spec: ExperimentSpec,
+        store: Store,
+        setting: str,
+        held_out: Collection[str],
+        omitted: Sequence[str],
+        **arguments: Any,
     ) -> None:
-        """`arguments` are the rest of an `ExperimentJob`'s."""
+        """`omitted` are the spec's contrasts that it can't estimate. `arguments` are an `ExperimentJob`'s others."""
         assert spec.calibrate and spec.calibrate.effect
         self._setting, self._held_out = setting, set(held_out)
+        self._omitted = omitted
         self._effect, self._damage = spec.calibrate.effect, spec.calibrate.damage
         if not spec.registration.parent.is_dir() and isinstance(store.backend, Folder):  # As on a cluster's head.
             spec = spec.model_copy(update={"registration": Path(store.locate(spec.name, "registration.json"))})
@@ -36,14 +44,21 @@ class ConfirmationJob(ExperimentJob):
         return [item for item in items if item.id in self._held_out]
 
     def _warnings_of_calibrate(self) -> list[str]:
-        return []
+        return [
+            f"contrasts.{name} is left out, as it needs other settings than the chosen one." for name in self._omitted
+        ]
 
     def register(self) -> None:
         """Register the test, unless that has been done. Refuse another test than the registered one."""
         design, record = self.registrable(), self.store.find_record(self.spec.name)
         assert design
         if not design.file.exists():
-            design.register(record.trials_done if record else 0, amend=False)
+            if record and any(model.trials_done + model.trials_kept for model in record.models):
+                raise InputError(
+                    f"the held-out items have been used, and their registration {str(design.file)!r} is missing. "
+                    "Restore it, or give the job a new name and new items."
+                )
+            design.register(0, amend=False)
         if (standing := design.standing(None)).contrasts.get(self._effect) != "registered":
             raise InputError(
                 f"the search now chooses {self._setting}, but {str(design.file)!r} has registered another test of the "
@@ -57,10 +72,21 @@ class ConfirmationJob(ExperimentJob):
             return
         rows = [row for row in record.contrasts if not row.subgroup and row.token_limit == WHOLE]
         effect = next(row for row in rows if (row.contrast, row.setting) == (self._effect, self._setting))
-        found = Measurement(effect, [row for row in rows if row.contrast in self._damage])
-        reason = why_unconfirmed(found, Rule.parse(self.spec.contrasts[self._effect].expect or ""))
+        chosen = Setting.parse(self._setting)
+        damage = [
+            row for row in rows if row.contrast in self._damage and Setting.parse(row.setting).agrees_with(chosen)
+        ]
+        rule = Rule.parse(self.spec.contrasts[self._effect].expect or "")
+        limits = {name: Rule.parse(text) for name, text in self._damage.items()}
+        reason = why_unconfirmed(Measurement(effect, damage), rule, limits)
         numbers = f"{effect.spell(effect.estimate)} [{effect.spell(effect.low)}, {effect.spell(effect.high)}]"
         points = " points" * (effect.unit == "accuracy")
         result = f"{quote(self._effect)} at {self._setting} is {numbers}{points} on {effect.n:,} held-out items"
         record.confirmed = reason is None
-        record.models[0].findings = [f"Not confirmed: {result}, and {reason}." if reason else f"Confirmed: {result}."]
+        findings = [f"Not confirmed: {result}, and {reason}." if reason else f"Confirmed: {result}."]
+        if effect.fresh_n is not None:
+            findings.append(
+                f"But an earlier job used {effect.n - effect.fresh_n:,} of those items. If what it showed has shaped "
+                "this spec, they are no fresh test."
+            )
+        record.models[0].findings = findings

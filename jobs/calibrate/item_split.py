@@ -30,7 +30,7 @@ def split_items(items: Sequence[Item], share: float, seed: int, store: Store, na
     for cluster in (cluster for cluster in searched if not tested.isdisjoint(clusters[cluster])):
         raise InputError(
             f"the cluster {quote(cluster)} now has items that were searched on, and items that were held out. "
-            "Undo the change, or give the job a new name."
+            "Undo the change, or give the job a new name and new items."
         )
     free = [cluster for cluster in order if cluster not in searched and tested.isdisjoint(clusters[cluster])]
     searched.update(free[: max(round(share * len(order)) - len(searched), 0)])

@@ -9,6 +9,7 @@ from ...analysis.results import Functions, compile_design
 from ...analysis.statistics.contrasts import Contrast
 from ...analysis.statistics.estimates import estimate, samples
 from ...analysis.statistics.setting_search import Measurement, SettingSearch
+from ...analysis.statistics.verdicts import holds
 from ...schemas.errors import InputError, quote
 from ...schemas.fields.doses import setting_of
 from ...schemas.runtime.records import Estimate
@@ -37,15 +38,35 @@ class SearchGoal:
             for name in self.limits.keys() - {one.name for one in own}:
                 raise InputError(f"calibrate.damage: {quote(name)} has no estimate at {text}. Vary its cells alike.")
             self._damage[text] = own
+        self._refuse_limits_in_points(contrasts)
+        needed = {name for setting in self._effects for name in self.conditions_at(setting)}
+        for name in (name for _, name in design.cells.values() if name not in needed):
+            raise InputError(
+                f"calibrate: {quote(name)} goes with no setting of {quote(asked.effect)}. Vary it over the same "
+                "values, or move it to another job."
+            )
+
+    def _are_shares(self, contrast: Contrast) -> bool:
+        written = contrast.written
+        of_truths = all(self._metrics.by_name[metric].boolean for metric in contrast.metrics)
+        return of_truths and not written.per and not written.trend
+
+    def _refuse_limits_in_points(self, contrasts: list[Contrast]) -> None:
+        for contrast in (one for one in contrasts if one.name in self.limits and self._are_shares(one)):
+            if abs(bound := self.limits[contrast.name].bound) >= 1:
+                advice = f"accuracy is a fraction, so {bound:g} points are {bound / 100:g}"
+                raise InputError(f"calibrate.damage.{contrast.name}: {advice}.")
 
     def new_search(self) -> SettingSearch:
         """Return a search in which every setting is alive."""
-        return SettingSearch(list(self._effects), self.rules, self.limits)
+        first = next(iter(self._effects.values()))
+        return SettingSearch(list(self._effects), self.rules, self.limits, self._are_shares(first))
 
     def conditions_at(self, setting: str) -> set[str]:
         """Return the conditions that run for a setting: those that agree with it, and any others that it needs."""
         effect = self._effects[setting]
         needed = {name for one in (effect, *self._damage[setting]) for _, name in (*one.cells, *one.given_cells)}
+        needed |= {name for _, name in self._design.filtered_on}
         names = (name for _, name in self._design.cells.values())
         return needed | {name for name in names if setting_of(name).agrees_with(effect.setting)}
 
@@ -63,10 +84,13 @@ class SearchGoal:
 
 def _rules_of(effects: list[Contrast]) -> list[Rule]:
     """Return where an effect may lie: as its `expect` says, or else on either side of no difference."""
-    first = effects[0]
+    first, null = effects[0], next((one.null for one in effects if one.null is not None), None)
     if first.written.expect:
-        return [Rule.parse(first.written.expect)]
-    if (null := next((one.null for one in effects if one.null is not None), None)) is None:
+        rule = Rule.parse(first.written.expect)
+        if null is not None and null != rule.bound and holds(rule, null):
+            raise InputError(f"calibrate.effect: no difference at all meets {quote(str(rule))}. Expect an effect.")
+        return [rule]
+    if null is None:
         raise InputError(
             f"calibrate.effect: no value of {quote(first.name)} means 'no difference'. Compare the edit with its "
             "control, or give the contrast an 'expect'."

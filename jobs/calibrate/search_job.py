@@ -9,10 +9,12 @@ from typing import Any
 
 from ...analysis.design import ModelTrials
 from ...analysis.statistics.setting_search import POWER, round_sizes
+from ...analysis.statistics.verdicts import holds
 from ...prompts.items import Item
+from ...schemas.errors import quote
 from ...schemas.runtime.records import JobRecord, ModelRecord, SearchOutcome
 from ...schemas.runtime.trials import Key, Trial
-from ...schemas.spec.calibrate_spec import SEARCH
+from ...schemas.spec.calibrate_spec import CONFIRM, SEARCH
 from ..experiment.experiment_job import ExperimentJob
 from ..experiment.experiment_run import ExperimentRun
 from ..experiment.remeasure import functions_among
@@ -120,13 +122,26 @@ class SearchJob(ExperimentJob):
             outcome.items_needed = math.ceil(search.items_needed(best) * offered / best.n)
             outcome.expect = str(search.rule_for(best)) if search.chosen else None
         self._run.record.findings = list(_findings(outcome, best.setting if best else ""))
+        record.warnings += self._doubts(outcome)
+
+    def _doubts(self, outcome: SearchOutcome) -> Iterator[str]:
+        """Yield a warning for each limit that seems to have the wrong sign, and for a test of an earlier choice."""
+        for row in (row for one in outcome.settings if one.effect.setting == outcome.chosen for row in one.damage):
+            rule, null, ends = self.goal.limits[row.contrast], row.tested_against, {row.low or 0.0, row.high or 0.0}
+            if null is not None and null not in ends and all(holds(rule._replace(bound=null), end) for end in ends):
+                yield (
+                    f"At the chosen setting {row.contrast} is {row.spell(row.estimate)}, which is on the side that "
+                    f"its rule {quote(str(rule))} does not limit. Check the rule's direction."
+                )
+        if not outcome.chosen and self.store.find_record(tested := self.spec.name.removesuffix(SEARCH) + CONFIRM):
+            yield f"The job {quote(tested)} tests what an earlier search chose, and not a choice of this one."
 
 
 def _findings(outcome: SearchOutcome, best: str) -> Iterator[str]:
     early = sum(setting.fate.startswith("dropped") for setting in outcome.settings)
     yield (
-        f"Exploratory: a search of {len(outcome.settings):,} settings on {outcome.items_searched:,} items, of which "
-        f"{early:,} settings were dropped early. The best of many estimates is too large."
+        f"Exploratory: a search of {len(outcome.settings):,} settings on up to {outcome.items_searched:,} items, "
+        f"with {early:,} dropped early. The best of many estimates is too large."
     )
     yield f"It chose {outcome.chosen}." if outcome.chosen else "No setting qualifies."
     if needed := outcome.items_needed:

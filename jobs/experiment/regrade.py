@@ -242,7 +242,9 @@ def _record_the_change(
     changes += [f"the fields of {mended} items changed"] if mended else []
     record.spec |= new
     record.cells, record.contrasts, record.result_warnings = [], [], []
-    record.search = record.confirmed = None  # A calibration that is run again decides by the new grades.
+    if record.search or record.confirmed is not None:
+        record.search = record.confirmed = None
+        record.warnings.append("The job was regraded. Run `jsvc calibrate` again to decide by the new grades.")
     settings = settings_under("grade", grade.model_dump(context=IDENTITY) if grade else {"by": None})
     for model in record.models:
         model.provenance["spec_hash"], model.findings = digest(record.spec), []

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 _PAIR = r"[\w.]+=[^\s\[\]=]+"
 SETTING_IN_A_NAME = re.compile(rf"\[({_PAIR}(?: {_PAIR})*)\]\Z")
+_UNQUOTED = re.compile(rf"""("[^"]*")|'([\w.-]+\[{_PAIR}(?: {_PAIR})*\])'|(\w+\[{_PAIR}(?: {_PAIR})*\])""")
 _NUMBER = re.compile(r"-?[0-9.]+(e[-+][0-9]+)?")
 
 Member = TypeVar("Member")
@@ -28,6 +29,11 @@ class Setting(NamedTuple):
         setting = cls(tuple(dict(values).items()))
         texts = setting.numbers or [text for _, text in setting.values]
         return setting._replace(dose=float(texts[0])) if len(texts) == 1 and _NUMBER.fullmatch(texts[0]) else setting
+
+    @classmethod
+    def parse(cls, text: str) -> "Setting":
+        """Return the setting that a text such as `k=4 layers=light` spells."""
+        return cls.of((field, value) for field, _, value in (pair.partition("=") for pair in text.split()))
 
     @classmethod
     def joined(cls, settings: Sequence["Setting"]) -> "Setting":
@@ -67,8 +73,12 @@ def as_written(name: str) -> str:
 
 def setting_of(name: str) -> Setting:
     """Return the setting in the name of a condition or a cell."""
-    pairs = found[1].split(" ") if (found := SETTING_IN_A_NAME.search(name)) else []
-    return Setting.of((field, text) for field, _, text in (pair.partition("=") for pair in pairs))
+    return Setting.parse(found[1] if (found := SETTING_IN_A_NAME.search(name)) else "")
+
+
+def with_settings_quoted(sql: str) -> str:
+    """Return an expression of cells in which each name that has a setting is one name to SQL, however it was quoted."""
+    return _UNQUOTED.sub(lambda found: found[1] or f'"{found[2] or found[3]}"', sql)
 
 
 def paired(groups: Iterable[Sequence[tuple[Setting, Member]]]) -> list[list[tuple[Setting, Member]]]:

@@ -106,6 +106,12 @@ def _explain(error: ErrorDetails, root: yaml.Node | None, changes: Sequence[Over
     match error["type"]:
         case "missing":
             problem = f"the key {quote(path.pop())} is missing."
+        case "unknown_key" if not path and (kinds := _kinds_with(context["key"])):
+            problem = f"unknown key {quote(context['key'])}. It is for 'kind: {kinds}'."
+        case "int_type" | "float_type" if (
+            path[:1] == ["conditions"] and isinstance(error["input"], list) and path[-2:-1] != ["seeds"]
+        ):
+            problem = f"{given} is not one number. For a dose at each, write {{vary: {given}}}."
         case "unknown_key":
             problem = context["advice"]
         case "value_error":
@@ -122,6 +128,10 @@ def _explain(error: ErrorDetails, root: yaml.Node | None, changes: Sequence[Over
     origins = [change.origin for change in changes if whole and all(map(str.__eq__, change.path, whole))]
     place = origins[-1] if origins else line and f"line {line}"
     return ": ".join(text for text in (place, ".".join(path), problem) if text)
+
+
+def _kinds_with(key: Any) -> str:
+    return "' or 'kind: ".join(name for name, kind in KINDS.items() if key in kind.model_fields)
 
 
 def _line(node: yaml.Node | None, path: list[str]) -> int | None:

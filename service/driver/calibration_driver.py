@@ -54,8 +54,12 @@ def run_calibration(
             return records
         spec = confirmation_spec(written, search.spec, search.goal.conditions_at(outcome.chosen), outcome.expect)
         with about(f"job {spec.name!r}"):
+            held_out, omitted = (
+                search.split.held_out,
+                [name for name in written.contrasts if name not in spec.contrasts],
+            )
             job = ConfirmationJob(
-                spec, store, outcome.chosen, search.split.held_out, gpu=gpu, earlier=above.jobs, known=known
+                spec, store, outcome.chosen, held_out, omitted, gpu=gpu, earlier=above.jobs, known=known
             )
             job.register()
         prepare([job], nodes)

@@ -1,6 +1,6 @@
 """Calibrations whose scores are drawn and not computed, so that the truth is known. All else is the product's own.
 
-`python tests/support/simulated.py RUNS [EFFECT]` counts how many such calibrations confirm a setting.
+`python tests/support/simulated.py FIRST_SEED RUNS [EFFECT]` counts how many such calibrations confirm a setting.
 """
 
 import random
@@ -80,11 +80,11 @@ def spec_of(lab, clusters=96, k=(1, 2, 3, 4, 5, 6), layers=(0, 1, 2, 3, 4), **fi
     return spec
 
 
-def main(runs, effect=0.0):
+def main(first, runs, effect=0.0):
     counts = Counter()
     with tempfile.TemporaryDirectory() as models:
         model = tiny.save_model(Path(models), tiny.config_of("llama"))
-        for seed in range(runs):
+        for seed in range(first, first + runs):
             with tempfile.TemporaryDirectory() as folder:
                 lab, runner = Lab(Path(folder), model), SimulatedRunner({PLANTED: effect}, seed=seed)
                 result = calibrate(spec_of(lab, seed=seed), lab.store, runner=runner)
@@ -94,4 +94,4 @@ def main(runs, effect=0.0):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), *map(float, sys.argv[2:]))
+    main(*map(int, sys.argv[1:3]), *map(float, sys.argv[3:]))

@@ -40,10 +40,8 @@ class ScoredTexts:
                     found.append(resolver.continuation(text))
             except InputError as error:
                 raise InputError(f"item {quote(item.id)}: {error}") from None
-            if not resolver.opens_a_reply and re.fullmatch(
-                r"[A-Za-z.,:;?!][A-Za-z]", resolver.prompt.text[-1] + text[0]
-            ):
-                self._doubts[f"have no space between their prompt and {place}, which is taken as written"].add(item.id)
+            if doubt := _doubt_of_the_join(resolver, text):
+                self._doubts[f"have {doubt} {place}, which is taken as written"].add(item.id)
         return tuple(found)
 
     def _texts(self, item: Item) -> Iterator[tuple[str, str]]:
@@ -58,9 +56,14 @@ class ScoredTexts:
                 yield "multiple_choice", render(spec.multiple_choice.option, {"letter": letter, "text": texts[letter]})
 
     def note_reach(self, trial: Trial) -> None:
-        """Note a trial whose edit is only at positions that its continuations don't have."""
-        sequences = (trial.prompt_ids + tokens[:-1] for tokens in trial.continuations)
-        if trial.continuations and trial.edit and not any(trial.edit.steps(ids, 0, len(ids)) for ids in sequences):
+        """Note a trial whose edit can't move something that it measures, as it is only at later positions."""
+        edit, prompt = trial.edit, trial.prompt_ids
+        if not trial.continuations or not edit or edit.steps(prompt, 0, len(prompt)):
+            return
+        if trial.candidates or trial.kl:
+            doubt = "have an edit of their continuations alone, which can't move 'candidates' or 'kl': those precede it"
+            self._doubts[doubt].add(trial.item)
+        if not any(edit.steps(ids, 0, len(ids)) for ids in (prompt + tokens[:-1] for tokens in trial.continuations)):
             doubt = "have an edit at no position that is read, since a continuation's last token is only predicted"
             self._doubts[doubt].add(trial.item)
 
@@ -68,3 +71,14 @@ class ScoredTexts:
     def warnings(self) -> list[str]:
         """A sentence on each doubt, with the number of its items."""
         return [f"{len(items):,} items, such as {quote(min(items))}, {doubt}." for doubt, items in self._doubts.items()]
+
+
+def _doubt_of_the_join(resolver: ItemResolver, text: str) -> str | None:
+    """Return what looks amiss where a text meets the prompt, as the words before the text's name."""
+    join = resolver.prompt.text[-1] + text[0]
+    if not text.strip():
+        return "nothing but white space as a text of"
+    if join == "  ":
+        return "two spaces between their prompt and"
+    lacks_one = not resolver.opens_a_reply and re.fullmatch(r"[A-Za-z.,:;?!][A-Za-z]", join)
+    return "no space between their prompt and" if lacks_one else None

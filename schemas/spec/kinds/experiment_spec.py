@@ -99,6 +99,8 @@ class ExperimentSpec(JobSpec):
                 self._check_filter(rule)
         if "kl" in self.record and self.table == "readouts":
             raise InputError("record: 'kl' is of the next token, which 'kind: read' does not work out. Use 'score'.")
+        if "kl" in self.record and "kl" in self.metrics:
+            raise InputError("metrics.kl: 'record: [kl]' gives a trial a column of that name. Rename the metric.")
         if self.calibrate:
             for name in filter(None, (self.calibrate.effect, *self.calibrate.damage)):
                 if name not in self.contrasts:

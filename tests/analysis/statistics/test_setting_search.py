@@ -35,7 +35,7 @@ def calibrated(seed, effects, count=48):
     if search.chosen is None:
         return None, False
     (effect,) = estimates(held_out[:, [search.chosen]], tested=True)
-    return search.chosen, why_unconfirmed(Measurement(effect), search.rule_for(search.best)) is None
+    return search.chosen, why_unconfirmed(Measurement(effect), search.rule_for(search.best), {}) is None
 
 
 def test_of_thirty_settings_without_an_effect_one_is_often_chosen_and_seldom_confirmed():
@@ -51,7 +51,7 @@ def test_the_items_that_an_effect_needs_confirm_it_four_times_in_five():
     generator, search = np.random.default_rng(0), SettingSearch([], EITHER, {})
     needed = search.items_needed(estimates(generator.normal(-0.3, 1, (4000, 1)))[0])
     tests = estimates(generator.normal(-0.3, 1, (needed, 400)), tested=True)
-    assert 0.7 < np.mean([why_unconfirmed(Measurement(effect), Rule("<", 0)) is None for effect in tests]) < 0.9
+    assert 0.7 < np.mean([why_unconfirmed(Measurement(effect), Rule("<", 0), {}) is None for effect in tests]) < 0.9
 
 
 def test_each_round_doubles_the_clusters():
@@ -91,16 +91,33 @@ def test_a_setting_is_dropped_for_its_damage_for_lack_of_hope_or_for_a_better_on
     ]
 
 
+def test_a_rare_change_of_answer_is_not_given_up_and_gets_enough_items():
+    generator, rule = np.random.default_rng(0), Rule("<", 0)
+    lost = -1.0 * (generator.random((13, 100)) < 0.1) + (generator.random((13, 100)) < 0.01)
+    search = SettingSearch(range(100), [rule], {}, of_shares=True)
+    search.drop_hopeless(dict(enumerate(map(Measurement, estimates(lost)))), 1 / 16)
+    assert len(search.alive) >= 98
+    for rate in (0.1, 0.5):
+        needed = search.items_needed(estimates(-1.0 * (generator.random((4000, 1)) < rate))[0])
+        tests = estimates(-1.0 * (generator.random((needed, 400)) < rate), tested=True)
+        assert 0.72 < np.mean([why_unconfirmed(Measurement(effect), rule, {}) is None for effect in tests]) < 0.95
+
+
+SAFE, HELD = row(1, 0, 6, contrast="harm"), row(-2, -3, -1, p=0.01, verdict="met")
+
+
 @pytest.mark.parametrize(
     ("effect", "harm", "reason"),
     [
-        (row(-2, -3, -1, p=0.01, verdict="met"), "undecided", None),
-        (row(-1, -1, -1, p=0.001), "met", None),
-        (row(2, 1, 3, p=0.01, verdict="refuted"), "met", "the effect's interval is not wholly < 0"),
-        (row(-2, -3, -1, p=0.06, verdict="met"), "met", "p = 0.060 misses 0.05"),
-        (row(-2, -3, -1, p=0.03, verdict="met", threshold=0.025), "met", "p = 0.030 misses 0.025"),
-        (row(-2, -3, -1, p=0.01, verdict="met"), "refuted", "the effect holds, but harm is clearly over its limit"),
+        (HELD, SAFE, None),
+        (row(-1, -1, -1, p=0.001), SAFE, None),
+        (row(2, 1, 3, p=0.01, verdict="refuted"), SAFE, "the effect's interval is not wholly < 0"),
+        (row(-2, -3, -1, p=0.06, verdict="met"), SAFE, "p = 0.060 misses 0.05"),
+        (row(-2, -3, -1, p=0.03, verdict="met", threshold=0.025), SAFE, "p = 0.030 misses 0.025"),
+        (HELD, row(9, 9, 9, contrast="harm"), "the effect holds, but harm is over its limit"),
+        (HELD, row(1, 0, 2, n=4, contrast="harm"), "the effect holds, but harm has too few values"),
+        (HELD, row(None, None, None, n=0, contrast="harm"), "the effect holds, but harm has too few values"),
     ],
 )
 def test_a_confirmation_needs_the_interval_the_test_and_the_damage(effect, harm, reason):
-    assert why_unconfirmed(Measurement(effect, [row(1, 0, 2, contrast="harm", verdict=harm)]), Rule("<", 0)) == reason
+    assert why_unconfirmed(Measurement(effect, [harm]), Rule("<", 0), {"harm": Rule("<", 5)}) == reason

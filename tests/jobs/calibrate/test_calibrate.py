@@ -6,7 +6,7 @@ import pytest
 from simulated import PLANTED, SimulatedRunner, spec_of
 from studies import jsvc, save
 
-from jsvc.service import InputError, calibrate, report, status, submit
+from jsvc.service import InputError, calibrate, regrade, report, status, submit
 
 FEW = {"clusters": 48, "k": (3, 4), "layers": (1, 2)}
 
@@ -84,8 +84,47 @@ def test_the_held_out_items_are_tested_once_and_never_searched_on(lab):
     held_out = groups(lab, "job-confirm")
     with pytest.raises(InputError, match=r"now chooses k=5 layers=2, .* another test of the held-out items"):
         run(lab, SimulatedRunner({"k=5 layers=2": -9}), k=(3, 4, 5))
+    (lab.folder / "job-confirm.registration.json").unlink()
+    with pytest.raises(InputError, match=r"have been used, and their registration .* is missing"):
+        run(lab, SimulatedRunner(), k=(3, 4, 5))
     run(lab, SimulatedRunner(), confirm=False, clusters=60, calibrate={"share": 0.9})
     assert len(groups(lab, "job-search") - held_out) == len(groups(lab, "job-search")) > 24
+
+
+def test_only_the_chosen_settings_damage_counts_and_all_that_is_doubtful_is_told(lab):
+    usual, reference = spec_of(lab)["contrasts"], "ablated[k=4 layers=2]"
+    contrasts = usual | {
+        "specific": usual["specific"] | {"of": f"ablated - {reference}"},
+        "lost": {"of": "ablated - control", "metric": "answer.logprob"},
+        "fixed": "ablated[k=4 layers=1] - control",
+    }
+    fields = {"contrasts": contrasts, "filters": {"hard": {"incorrect": "ablated[k=3 layers=1]"}}, "clusters": 60}
+    fields["calibrate"] = {"effect": "specific", "damage": {"harm": "< 0.5", "lost": "< 1"}}
+    submit(spec_of(lab, clusters=60, k=[3], layers=[1]), lab.store, runner=SimulatedRunner())
+    result = run(lab, SimulatedRunner({PLANTED: -3}, kl={"k=4 layers=2": 9}), **fields)
+    assert (result.chosen, result.confirmed) == (PLANTED, True)
+    assert "its rule '< 1' does not limit" in result.search.warnings[-1]
+    assert "contrasts.fixed is left out" in result.confirmation.warnings[-1]
+    assert "But an earlier job used" in result.confirmation.models[0].findings[1]
+
+
+def test_a_condition_that_pairs_with_no_setting_is_refused(lab):
+    conditions = spec_of(lab)["conditions"] | {"other": {"edit": "steer", "words": "b", "strength": {"vary": [0.5]}}}
+    with pytest.raises(InputError, match=r"'other\[strength=0.5\]' goes with no setting of 'specific'"):
+        run(lab, SimulatedRunner(), conditions=conditions)
+
+
+def test_a_search_of_text_is_regraded_under_its_spec_and_then_decided_anew(lab):
+    formats = {"raw": {"template": "{prompt}", "chat": False, "max_new_tokens": 2}}
+    spec = spec_of(
+        lab, clusters=20, k=[1, 2], layers=[2], formats=formats, contrasts={"x": "ablated - control"}, calibrate=None
+    )
+    spec |= {"kind": "generate", "grade": {"gold": "{answer}", "by": "text"}}
+    del spec["candidates"]
+    calibrate(spec, lab.store, confirm=False)
+    spec["grade"]["gold"] = "{other_answer}"
+    assert "calibrate` again" in regrade("job-search", lab.store, spec).record.warnings[-1]
+    assert calibrate(spec, lab.store, confirm=False).search.search.settings
 
 
 def test_the_command_searches_the_windows_of_a_sweep_on_a_real_engine_after_the_jobs_above_it(lab):
@@ -117,6 +156,14 @@ def test_the_command_searches_the_windows_of_a_sweep_on_a_real_engine_after_the_
     ("fields", "message"),
     [
         ({"conditions": {"ablated": {"edit": "ablate_top"}, "control": {}}}, "nothing to search"),
+        (
+            {"contrasts": {"specific": {"of": "ablated - control", "expect": "< 0.5"}}, "calibrate": None},
+            "no difference at all",
+        ),
+        (
+            {"contrasts": {"a": "ablated - control", "b": "ablated"}, "calibrate": {"damage": {"b": "> 60"}}},
+            "points are 0.6",
+        ),
         ({"clusters": 18}, "18 clusters of items give 9 to search on and 9 to hold out"),
         ({"calibrate": {"damage": {"harn": "< 1"}}}, "calibrate: 'harn' is not a contrast. Did you mean 'harm'"),
         ({"calibrate": {"damage": {"harm": "0.5"}}}, "calibrate.damage.harm: '0.5' is not a rule"),

@@ -73,9 +73,10 @@ def test_cells_pair_by_dose_and_by_each_field_that_both_vary(lab):
         "banded": steer({"vary": [1, 2]}, layers={"vary": ["1-2", [1, 4]]}),
         "both": {"edit": "ablate_top", "k": {"vary": [1, 2]}, "guard": {"vary": [2]}, "layers": 1},
     }
-    written = {"a": "pushed - scaled", "b": "banded - pushed", "c": "both", "d": 'pushed - "pushed[strength=1]"'}
+    written = {"a": "pushed - scaled", "b": "banded - pushed", "c": "both", "d": "pushed - pushed[strength=1]"}
     contrasts = {name: {"of": of, "metric": "answer.logprob"} for name, of in written.items()}
-    rows = lab.run("score", ITEMS[:2], conditions=conditions, contrasts=contrasts).contrasts
+    rows = (record := lab.run("score", ITEMS[:2], conditions=conditions, contrasts=contrasts)).contrasts
+    assert "contrasts.a leaves out pushed[strength=1], scaled[factor=7]" in record.result_warnings[0]
     assert [(row.contrast, row.setting, row.dose) for row in rows] == [
         ("a", "strength=2 factor=2", 2),
         ("a", "strength=3 factor=3", 3),
@@ -109,6 +110,7 @@ def test_a_conditions_name_gives_back_its_dose(doses):
     [
         ("{edit: ablate_top, k: {vary: [1, 0]}}", r"line 7: conditions.a.k: 0 won't do"),
         ("{edit: ablate_top, k: {vary: []}}", r"conditions: a: k.vary: .* Write a list of values"),
+        ("{edit: ablate_top, k: [1, 3]}", r"For a dose at each, write \{vary: \[1, 3\]\}"),
         ("{edit: ablate_top, k: {vary: 3}}", "Write a list of values"),
         ("{edit: steer, words: b, strength: {vary: [1, 1.0]}}", "has a value twice"),
         ("{edit: steer, words: b, strength: {vary: [1e-3, 0.001]}}", "has a value twice"),
@@ -132,6 +134,26 @@ def test_doses_that_never_meet_and_a_filter_on_all_of_them_are_refused(lab):
         lab.run("score", conditions=conditions, contrasts={"x": "a - b"})
     with pytest.raises(InputError, match=r"'a' is varied. Name it at one setting, such as 'a\[strength=1\]'"):
         lab.run("score", conditions=conditions, filters={"known": {"correct": "a"}})
+
+
+def test_a_contrast_may_name_one_setting_in_any_quotes(lab):
+    names = [
+        "a[strength=0.5]",
+        "'a[strength=0.5]'",
+        '"a[strength=0.5]"',
+        "raw.a[strength=0.5]",
+        "'raw.a[strength=0.5]'",
+    ]
+    fields = {"items": ITEMS[:2], "conditions": {"clean": {}, "a": steer({"vary": [0.5, 1]})}}
+    contrasts = {name: {"of": f"{name} - clean", "metric": "answer.logprob"} for name in ("a", *names)}
+    first, _, *rest = lab.run("score", contrasts=contrasts, **fields).contrasts
+    assert [row.estimate for row in rest] == [first.estimate] * len(names)
+    for text, message in (
+        ("a[strength=2]", r"Choose from: a\[strength=0.5\], "),
+        ("a - 'clean'", "is text and not a cell"),
+    ):
+        with pytest.raises(InputError, match=message):
+            validate(lab.spec("score", contrasts={"x": text}, **fields), lab.store)
 
 
 def test_a_workbench_tries_doses_and_continuations(lab, tmp_path):

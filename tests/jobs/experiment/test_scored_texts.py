@@ -66,6 +66,9 @@ def test_a_continuations_tokens_are_generated_positions(lab):
     )
     (plan,) = validate(lab.spec("score", ITEMS[:1], name="idle", continuations={"short": "a"}, **fields), lab.store)
     assert "have an edit at no position that is read" in plan["warnings"][0]
+    (plan,) = validate(lab.spec("score", continuations={"long": " abc"}, conditions=conditions), lab.store)
+    assert "two spaces between their prompt and continuations.long" in plan["warnings"][0]
+    assert "can't move 'candidates' or 'kl'" in plan["warnings"][1]
 
 
 def test_a_join_that_changes_the_prompts_tokens_is_told_for_that_item():
@@ -132,6 +135,8 @@ def test_a_stored_choice_is_not_reused_for_another_right_option_or_comparison(la
         ("score", {"multiple_choice": " {choices}"}, "must have {letter} or {text}"),
         ("score", {"continuations": {"long": "x" * 9999}}, "item 'i0': continuations.long: the prompt is too long"),
         ("score", {"metrics": {"harm": "kl"}}, r"Add 'record: \[kl\]'"),
+        ("score", {"metrics": {"kl": "1"}, "record": ["kl"]}, "Rename the metric"),
+        ("generate", {"continuations": {"a": "b"}}, "It is for 'kind: score'"),
         ("read", {"readout": {}, "record": ["kl"]}, "'kind: read' does not"),
     ],
 )
