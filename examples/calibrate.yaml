@@ -33,4 +33,4 @@ contrasts:
   answers_lost: two_hop.ablated - two_hop.control
 calibrate:
   effect: specific
-  damage: {harm: "< 2"} # In nats. Within 0.5, no setting qualifies on this model.
+  damage: {harm: "< 2"} # In nats. That is a lot, but so small a model has no gentle ablation.

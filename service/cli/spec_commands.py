@@ -54,7 +54,8 @@ def init(example: str, listing: bool, as_json: bool) -> None:
     click.echo("\n".join(written))
     if len(specs := [name for name in written if name.endswith(".yaml")]) == 1:
         trust = " --trust-code" * any(name.endswith(".py") for name in written)
-        terminal.say(f"Read it, and then run:  {terminal.program()} submit {specs[0]}{trust}")
+        verb = "calibrate" if "\ncalibrate:" in Path(specs[0]).read_text(encoding="utf-8") else "submit"
+        terminal.say(f"Read it, and then run:  {terminal.program()} {verb} {specs[0]}{trust}")
 
 
 @click.command()

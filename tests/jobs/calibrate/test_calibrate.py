@@ -177,6 +177,11 @@ def test_a_calibration_that_cannot_be_made_is_refused_before_anything_runs(lab, 
     assert refused.exit_code == 2 and message in refused.output and not lab.store.exists()
 
 
+def test_init_names_the_command_that_its_example_needs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert " calibrate calibrate.yaml" in jsvc("init", "calibrate").stderr
+
+
 def test_submit_says_that_it_holds_nothing_out(lab):
     (record,) = submit(spec_of(lab, clusters=2, k=[1], layers=[1]), lab.store, runner=SimulatedRunner())
     assert any("ignores 'calibrate'" in warning for warning in record.warnings)
