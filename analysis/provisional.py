@@ -60,9 +60,7 @@ def _runs(store: Store, record: JobRecord) -> Sequence[ModelTrials]:
 
 def _marked(row: Estimate, design: Design, record: JobRecord) -> Estimate:
     """Mark an estimate as provisional. A confirmatory test that was looked at again and again would pass by chance."""
-    row.provisional = True
-    if record.registration:
-        row.registration = record.registration.contrasts.get(row.contrast, "exploratory")
+    row.provisional, row.registration = True, record.standing_of(row.contrast)
     if design.contrasts[row.contrast].confirmatory:
         row.verdict, row.p, row.note = None, None, "a confirmatory contrast is judged at the job's end"
     return row

@@ -101,7 +101,7 @@ def _heading(row: Estimate) -> str:
 
 
 def _interval(row: Estimate) -> str | None:
-    return None if row.low is None else f"[{row.spell(row.low)}, {row.spell(row.high)}]"
+    return None if row.low is None else row.spell_interval()
 
 
 def describe_registration(registration: Registration) -> list[str]:

@@ -58,9 +58,11 @@ def analyse(
     store: Store, job: str, design: Design, runs: Sequence[ModelTrials], functions: Functions = None
 ) -> Results:
     """Work out a job's results from its stored rows, for each model and pooled. It writes nothing."""
-    (metrics, contrasts), models, results = compile_design(design, functions), [], Results()
+    metrics, contrasts = compile_design(design, functions)
+    models, results = [], Results()
     for run in runs:
-        models.append(model := measure(design, metrics, run, rows := StoredRows.stored(store, job, design, run)))
+        rows = StoredRows.stored(store, job, design, run)
+        models.append(model := measure(design, metrics, run, rows))
         results.cells += [cell for limit in model for cell in _summarise(design, model[limit])]
         results.metrics[run.model] = metric_rows(metrics, rows.keys, {limit: model[limit].by_trial for limit in model})
     results.warnings += [*_undefined(results.cells), *untested(contrasts)]
@@ -159,7 +161,7 @@ class _Estimator:
         for row, fresh in zip(rows, estimate(contrast, unused, self._clusters, self._design.seed), strict=True):
             row.fresh_n, row.fresh_estimate = fresh.n, fresh.estimate
             row.fresh_low, row.fresh_high = fresh.low, fresh.high
-            numbers = f"{row.spell(fresh.estimate)} [{row.spell(fresh.low)}, {row.spell(fresh.high)}]"
+            numbers = f"{fresh.spell(fresh.estimate)} {fresh.spell_interval()}"
             alone = f"On the {fresh.n} fresh ones alone: {fresh.note if fresh.estimate is None else numbers}."
             row.warnings.append(
                 f"{row.n - fresh.n} of its {row.n} items were already used by {', '.join(map(quote, jobs))}. "

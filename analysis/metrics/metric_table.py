@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ...schemas.fields.doses import as_written, setting_of
 from ...schemas.runtime.tables import TABLES
 from .expressions import ROW
-from .trial_metrics import BUILT_IN, Metrics, as_floats, column_of
+from .trial_metrics import BUILT_IN, Metrics, column_of, finite_or_null
 
 
 def metric_rows(metrics: Metrics, keys: pa.Table, by_limit: Mapping[int, pa.Table]) -> pa.Table:
@@ -22,7 +22,7 @@ def metric_rows(metrics: Metrics, keys: pa.Table, by_limit: Mapping[int, pa.Tabl
         trials = _with_doses(keys.take(measured[ROW]))
         for public, name in names.items():
             if column_of(name) in measured.column_names:
-                values = pa.array(as_floats(measured[column_of(name)]), from_pandas=True)
+                values = finite_or_null(measured[column_of(name)])
                 same = {"token_limit": pa.array(np.full(len(values), limit)), "metric": pa.repeat(public, len(values))}
                 pieces.append(pa.table(trials | same | {"value": values}, schema=schema))
     return pa.concat_tables(pieces)

@@ -173,7 +173,7 @@ class Metrics:
         table = trials.append_column(_DEPTH, pa.repeat(rows.depth, len(trials)))
         for at, name in enumerate(table.column_names):
             if pa.types.is_floating(table[name].type):
-                table = table.set_column(at, name, _finite(table[name]))
+                table = table.set_column(at, name, finite_or_null(table[name]))
         places = pc.index_in(table["item"], pa.array([item.id for item in self._design.items], pa.string()))
         for label, column in self._item_columns.items():
             table = table.append_column(label, column.take(places))
@@ -193,7 +193,7 @@ class Metrics:
             with about(metric.place):
                 values = self._from_outside(name, table, rows, limit)
                 values = expression.values(table, rows.readable(expression.tables)) if values is None else values
-            values = values if metric.boolean else _finite(values)
+            values = values if metric.boolean else finite_or_null(values)
             # `greatest`, `CASE` and `count` would each make a number of what is missing.
             needs = [present[side] for side in expression.tables & read]
             needs += [] if expression.handles_null else [table[number].is_valid() for number in metric.numbers]
@@ -231,6 +231,6 @@ def as_floats(values: pa.ChunkedArray) -> np.typing.NDArray[np.float64]:
     return np.where(np.isfinite(floats), floats, np.nan)
 
 
-def _finite(values: pa.ChunkedArray) -> pa.Array:
+def finite_or_null(values: pa.ChunkedArray) -> pa.Array:
     """Return a column with NULL for what is not finite. To DuckDB a NaN is greater than every number, and no gap."""
     return pa.array(as_floats(values), from_pandas=True)

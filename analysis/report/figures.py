@@ -39,8 +39,7 @@ def forests(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
     for job in jobs:
         for row in job.record.contrasts:
             if row.estimate is not None and row.window_start < 0 and not _on_a_dose_curve(job, row):
-                in_points = (row.unit, row.stat) == ("accuracy", "mean")
-                groups["accuracy, in points" if in_points else describe_quantity(row), _null(row)].append((job, row))
+                groups[_quantity(row), _null(row)].append((job, row))
     for (quantity, null), members in groups.items():
         unit, shown = members[0][1].unit, members
         if len(members) > _MOST_ESTIMATES:
@@ -56,6 +55,10 @@ def forests(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
             caption += f" {len(members) - len(shown)} more, subgroups first, are left out of the figure."
         title = f"{'Estimates' if null is None and unit != 'layer' else 'Contrasts'}: {quantity}"
         yield Figure(title, caption, charts.forest(rows, "first layer" if unit == "layer" else quantity, null))
+
+
+def _quantity(row: Estimate) -> str:
+    return "accuracy, in points" if (row.unit, row.stat) == ("accuracy", "mean") else describe_quantity(row)
 
 
 def _with_setting(row: Estimate) -> str:
@@ -121,12 +124,10 @@ def _doses(job: ReportedJob) -> Iterator[Figure]:
             values = Setting.parse(row.setting).values
             fields = [field for field, _ in values if not names_layers(field)] or [values[0][0]]
             bands = "".join(f" · {text}" for field, text in values if field not in fields)
-            scaled, in_points = _scaled(row, row.unit), (row.unit, row.stat) == ("accuracy", "mean")
+            scaled = _scaled(row, row.unit)
             line = {"panel": row.model if len(job.record.models) > 1 else "", "series": row.contrast + bands}
             point = {"x": row.dose, "y": scaled["estimate"], "low": scaled["low"], "high": scaled["high"]}
-            groups["accuracy, in points" if in_points else describe_quantity(row), ", ".join(fields)].append(
-                line | point
-            )
+            groups[_quantity(row), ", ".join(fields)].append(line | point)
     for (quantity, field), rows in groups.items():
         yield from _lines(f"Doses: {quantity}", "Estimates with their 95% bootstrap intervals.", rows, field, quantity)
 

@@ -79,7 +79,7 @@ class ConfirmationJob(ExperimentJob):
         rule = Rule.parse(self.spec.contrasts[self._effect].expect or "")
         limits = {name: Rule.parse(text) for name, text in self._damage.items()}
         reason = why_unconfirmed(Measurement(effect, damage), rule, limits)
-        numbers = f"{effect.spell(effect.estimate)} [{effect.spell(effect.low)}, {effect.spell(effect.high)}]"
+        numbers = f"{effect.spell(effect.estimate)} {effect.spell_interval()}"
         points = " points" * (effect.unit == "accuracy")
         result = f"{quote(self._effect)} at {self._setting} is {numbers}{points} on {effect.n:,} held-out items"
         record.confirmed = reason is None

@@ -111,11 +111,13 @@ class SearchJob(ExperimentJob):
         super().conclude(record)
         if record.error or self._run.record.set_aside:
             return
-        search, counts = (
-            self._run.search,
-            {"items_searched": len(self.items), "items_held_out": len(self.split.held_out)},
+        search = self._run.search
+        outcome = record.search = SearchOutcome(
+            settings=search.settings,
+            chosen=search.chosen,
+            items_searched=len(self.items),
+            items_held_out=len(self.split.held_out),
         )
-        outcome = record.search = SearchOutcome(settings=search.settings, chosen=search.chosen, **counts)  # type: ignore[arg-type]
         if best := search.best:
             # An estimate counts only the items that the filters kept, and that had a value.
             offered = self._run.items_by_the_end_of(best.setting)

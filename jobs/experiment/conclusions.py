@@ -54,8 +54,7 @@ def conclude(
     record.result_warnings = [*results.warnings, *check_labels(design.labels, runs)]
     rows: dict[str, list[dict[str, object]]] = {}
     for row in results.estimates:
-        if record.registration:
-            row.registration = record.registration.contrasts.get(row.contrast, "exploratory")
+        row.registration = record.standing_of(row.contrast)
         rows.setdefault(row.model, []).append(row.model_dump())
     store.replace("metrics", record.job, results.metrics)
     store.replace("contrasts", record.job, rows)

@@ -119,6 +119,10 @@ class Estimate(BaseModel):
         sign = "" if self.unit == "ratio" else "+"
         return f"{value:{sign}.2e}" if 0 < abs(value) < 0.001 else f"{value:{sign}.3f}"
 
+    def spell_interval(self) -> str:
+        """Return its interval as text for a reader."""
+        return f"[{self.spell(self.low)}, {self.spell(self.high)}]"
+
 
 class Registration(BaseModel):
     """How a run stands to the design that `jsvc register` froze."""
@@ -251,6 +255,10 @@ class JobRecord(BaseModel):
     def for_model(self, label: str) -> ModelRecord | None:
         """Return the record of the model with this label, if the job has one."""
         return next((record for record in self.models if record.model == label), None)
+
+    def standing_of(self, contrast: str) -> Standing:
+        """Return how one of its contrasts stands to the registered design."""
+        return self.registration.contrasts.get(contrast, "exploratory") if self.registration else "exploratory"
 
     @property
     def input_hashes(self) -> list[str | None]:

@@ -53,13 +53,10 @@ def run_calibration(
         if not confirm or not outcome or not outcome.chosen or not outcome.expect:
             return records
         spec = confirmation_spec(written, search.spec, search.goal.conditions_at(outcome.chosen), outcome.expect)
+        omitted = [name for name in written.contrasts if name not in spec.contrasts]
         with about(f"job {spec.name!r}"):
-            held_out, omitted = (
-                search.split.held_out,
-                [name for name in written.contrasts if name not in spec.contrasts],
-            )
             job = ConfirmationJob(
-                spec, store, outcome.chosen, held_out, omitted, gpu=gpu, earlier=above.jobs, known=known
+                spec, store, outcome.chosen, search.split.held_out, omitted, gpu=gpu, earlier=above.jobs, known=known
             )
             job.register()
         prepare([job], nodes)

@@ -29,10 +29,8 @@ class Continuations:
     def joined(self, progress: EngineProgress) -> EngineProgress:
         """Return the progress with one output for each trial of the units that were split."""
         for name in progress.finished.keys() & self._units.keys():
-            outputs, trials = (
-                iter(progress.finished[name]),
-                self._units.pop(name).without(progress.failed.get(name, ())).trials,
-            )
+            outputs = iter(progress.finished[name])
+            trials = self._units.pop(name).without(progress.failed.get(name, ())).trials
             progress.finished[name] = [_join(trial, [next(outputs) for _ in _parts(trial)]) for trial in trials]
         return progress
 

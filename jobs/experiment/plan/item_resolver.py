@@ -61,7 +61,6 @@ class ItemResolver:
         checkpoint = resources.checkpoint
         self.width, self.vocabulary = checkpoint.width, checkpoint.vocabulary
         self.seed, self.window = 0, -1
-        self.item = item.id
         self.fields: Mapping[str, Any] = item.fields
         self.lens_layers: Collection[int] = resources.lens.layers if resources.has_lens else ()
 

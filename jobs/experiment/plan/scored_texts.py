@@ -20,15 +20,14 @@ class ScoredTexts:
         self._spec = spec
         self._doubts: dict[str, set[str]] = defaultdict(set)  # The items that each warning is about.
 
-    def candidates(self, resolver: ItemResolver) -> tuple[int, ...]:
+    def candidates(self, item: Item, resolver: ItemResolver) -> tuple[int, ...]:
         """Return the token of each candidate, or drop the item."""
         with about("candidates"):
             try:
                 return tuple(map(resolver.candidate, self._spec.candidates.values()))
             except Unusable as error:
-                self._doubts[
-                    "have a candidate of several tokens, and are dropped. 'continuations' takes any length"
-                ].add(resolver.item)
+                doubt = "have a candidate of several tokens, and are dropped. 'continuations' takes any length"
+                self._doubts[doubt].add(item.id)
                 raise Unusable(f"{error} ('continuations' takes any length)") from None
 
     def continuations(self, item: Item, resolver: ItemResolver) -> tuple[tuple[int, ...], ...]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 from ....prompts.items import Item
 from ....prompts.templates import require_fields
@@ -135,9 +134,9 @@ class TrialPlan:
 
     def _trials(self, item: Item, name: str, resolver: ItemResolver) -> Iterator[Trial]:
         spec, decodings = self._spec, self._decodings(item, name, resolver)
-        texts: dict[str, Any] = {}
-        if scored := self._scored:
-            texts = {"candidates": scored.candidates(resolver), "continuations": scored.continuations(item, resolver)}
+        scored = self._scored
+        candidates = scored.candidates(item, resolver) if scored else ()
+        continuations = scored.continuations(item, resolver) if scored else ()
         for resolver.window, label, resolver.seed in self._arms[name]:
             with about(f"conditions.{label}"):
                 edit = spec.conditions[label].resolve(resolver)
@@ -145,9 +144,19 @@ class TrialPlan:
             recorded, kl = (edit is not None and what in spec.record for what in ("edits", "kl"))
             for sample, decoding in enumerate(decodings):
                 key = Key(item.id, name, label, resolver.seed, sample, resolver.window)
-                yield (trial := Trial(key, resolver.prompt_ids, decoding, edit, record_edits=recorded, kl=kl, **texts))
+                trial = Trial(
+                    key,
+                    resolver.prompt_ids,
+                    decoding,
+                    edit,
+                    candidates=candidates,
+                    record_edits=recorded,
+                    kl=kl,
+                    continuations=continuations,
+                )
                 if scored:
                     scored.note_reach(trial)
+                yield trial
 
     def _decodings(self, item: Item, name: str, resolver: ItemResolver) -> list[Decoding]:
         """Return a decoding for each sample.

@@ -52,11 +52,12 @@ class Editor:
             if (key := tuple(places[place])) not in batches:
                 members = [member for kind_and_layers in key for member in alike[kind_and_layers]]
                 batches[key] = len(batches), EditBatch(edited.uploads.padded(members), edited.uploads)
-            self._turns.setdefault(place[0], {}).setdefault(place[1], []).append(batches[key][1])
-            edited.uploads.shape.append((place, batches[key][0]))
-            batch = batches[key][1].tried if batches[key][1].edit.needs.tried else batches[key][1]
-            if not place[2] and (needs := batch.edit.needs).top:
-                ranking.setdefault((place[0], needs.guard), []).append(batch)
+            (layer, turn, order, _), (number, batch) = place, batches[key]
+            self._turns.setdefault(layer, {}).setdefault(turn, []).append(batch)
+            edited.uploads.shape.append((place, number))
+            evaluated = batch.tried if batch.edit.needs.tried else batch
+            if order == 0 and (needs := evaluated.edit.needs).top:
+                ranking.setdefault((layer, needs.guard), []).append(evaluated)
         self._rankings: dict[int, list[SharedRanking]] = {}
         for (layer, _), sharing in ranking.items():
             if len(sharing) > 1:

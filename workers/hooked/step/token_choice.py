@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from ....lens.lm_head import has_finite_norm
 from ....lens.readout import score
@@ -55,16 +56,17 @@ def score_candidates(forward: ForwardPass, ends: Mapping[ActiveTrial, int]) -> N
         logits = forward.adapter.logits(hidden)
         columns = *score(logits, forward.index([active.trial.candidates for active in trials])), logits.argmax(1)
         listed = (column.tolist() for column in (has_finite_norm(hidden), *columns))
-        for active, finite, *scores in zip(trials, *listed, strict=True):
-            active.recordings.scores = Scores(*scores)
+        for active, row, finite, *scores in zip(trials, logits, *listed, strict=True):
+            active.recordings.scores = Scores(*scores)._replace(likeliest=_likeliest(row, active.trial.likeliest))
             if not finite or not all(map(math.isfinite, scores[0] + scores[1])):
                 active.error = _NOT_FINITE
-        for active, row in (
-            (active, row) for active, row in zip(trials, logits, strict=True) if active.trial.likeliest
-        ):
-            best, ids = row.log_softmax(0).topk(active.trial.likeliest)
-            likeliest = tuple(zip(ids.tolist(), best.tolist(), strict=True))
-            active.recordings.scores = active.recordings.scores._replace(likeliest=likeliest)  # type: ignore[union-attr]
+
+
+def _likeliest(logits: Tensor, count: int) -> tuple[tuple[int, float], ...]:
+    if not count:
+        return ()
+    best, ids = logits.log_softmax(0).topk(count)
+    return tuple(zip(ids.tolist(), best.tolist(), strict=True))
 
 
 def forced_tokens(active: ActiveTrial, row: Row) -> list[Forced]:
