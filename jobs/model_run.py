@@ -12,7 +12,7 @@ from ..schemas.runtime.records import ModelRecord
 from ..schemas.runtime.trials import EngineName, Setup, Unit, digest
 from ..schemas.spec.kinds.job_spec import JobSpec
 from ..storage.store import Store
-from .resources.checkpoint import Checkpoint
+from .resources.checkpoint import ADAPTER_DECISION, Checkpoint
 
 SpecOfKind = TypeVar("SpecOfKind", bound=JobSpec)
 
@@ -44,7 +44,7 @@ class ModelRun(ABC, Generic[SpecOfKind]):
         """Why each dropped item was dropped."""
         self.drops: dict[str, int] = {}
         """How many items each rule dropped."""
-        self.warnings: list[str] = []
+        self.warnings = checkpoint.adapter.warnings_for(checkpoint.spec.id) if checkpoint.adapter else []
         self.activations: dict[str, Any] | None = None
         """The most `states` and `bytes` that it will store in the table `activations`, if it stores any."""
 
@@ -106,6 +106,9 @@ class ModelRun(ABC, Generic[SpecOfKind]):
         for path, old in (pair for cell in kept.values() for pair in cell.items()):
             if settings.get(path, old) != old:
                 raise changed(self.spec.name, f"{path} changed from {quote(old)} to {quote(settings[path])}")
+        for cell in (cell for cell in kept.values() if "model.dtype" in cell):
+            if (ADAPTER_DECISION in cell) != bool(self.checkpoint.adapter):
+                raise changed(self.spec.name, f"model.adapter was {'added' if self.checkpoint.adapter else 'removed'}")
         for cell in (cell for cell in kept.values() if "grade.by" in cell):  # An unset option of a grader has no path.
             for path in sorted(path for path in cell.keys() ^ settings.keys() if path.startswith("grade.")):
                 what = f"{path} changed from {quote(cell.get(path))} to {quote(settings.get(path))}"

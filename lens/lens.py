@@ -10,11 +10,13 @@ Neither changes the readout. A transport or a direction costs 2·d² operations.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..schemas.runtime.spellings import Spellings
 from .axes import Float, Int
 from .cpu.products import product, suits_onednn
 from .lm_head import LMHead
@@ -24,6 +26,8 @@ from .lm_head import LMHead
 class Lens:
     """One matrix J_l for each layer, with the model's head that reads what they give."""
 
+    entry: ClassVar[str] = Spellings.entry
+    """What a word must be in order to have a direction, for messages."""
     head: LMHead
     matrices: Mapping[int, Float[Tensor, "d d"]] | None
     """J_l by layer, in float32 on the head's device. None is the logit lens: the identity at every layer."""
@@ -60,6 +64,10 @@ class Lens:
     def transport(self, layer: int, hidden: Float[Tensor, "rows d"]) -> Float[Tensor, "rows d"]:
         """Return J_l h: the states as the head should read them."""
         return hidden if self.matrices is None else product(hidden, self.matrices[layer])
+
+    def scores(self, layer: int, transported: Float[Tensor, "rows d"]) -> Float[Tensor, "rows vocabulary"]:
+        """Return what a readout ranks, for states that have been through `transport`."""
+        return self.head.logits(transported)
 
     def directions(self, layer: int, ids: Int[Tensor, "rows k"]) -> Float[Tensor, "rows k d"]:
         """Return these tokens' directions at a layer. An id of -1 is padding, and has the direction zero."""

@@ -26,7 +26,7 @@ def read(
     """Return each state's top tokens, the ranks of its tracked concepts, and whether its scores were finite."""
     transported, chunks = lens.transport(layer, hidden), []
     for rows in lens.head.chunks(len(hidden)):
-        scores, spellings = lens.head.logits(transported[rows]), tracked[rows].flatten(1)
+        scores, spellings = lens.scores(layer, transported[rows]), tracked[rows].flatten(1)
         if words_only:
             spared = scores.gather(1, spellings)
             scores.add_(lens.word_mask).scatter_(1, spellings, spared)

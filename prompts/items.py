@@ -1,13 +1,14 @@
 """Turns the rows of a source into a job's items: renamed, extended, chosen, and each given an id."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from ..schemas.errors import InputError, about, quote
-from ..schemas.spec.items_spec import ItemsSpec
+from ..schemas.spec.items_spec import ItemsSpec, OccurrencesSpec
+from .occurrences import OccurrenceFinder
 from .options import with_options
 from .row_sql.derive import Derive
 from .row_sql.where import Where
@@ -40,17 +41,36 @@ def pin(spec: ItemsSpec, earlier: Mapping[str, Any] | None) -> ItemsSpec:
 
 def read_items(spec: ItemsSpec, select: Select | None = None) -> list[Item]:
     """Return the items that a spec chooses, in their source's order. A `query` is run by `select`."""
-    source = source_of(spec, select)
-    items: dict[str, Item] = {}
+    whole_rows = _items_of_rows(spec, source_of(spec, select))
+    return list(islice(_occurrences(whole_rows, spec.occurrences) if spec.occurrences else whole_rows, spec.limit))
+
+
+def _items_of_rows(spec: ItemsSpec, source: ItemSource) -> Iterator[Item]:
     places: dict[str, str] = {}
-    for number, block, index in islice(_chosen(spec, source), spec.limit):
+    for number, block, index in _chosen(spec, source):
         with about(block.place(index)):
             item = _item(block.row(index), block.names, number, source)
-            if item.id in items:
+            if item.id in places:
                 place = places[item.id].removeprefix(f"{block.source}: ")
                 raise InputError(f"the id {quote(item.id)} is repeated from {place}. Name more fields in 'id'.")
-        items[item.id], places[item.id] = item, block.place(index)
-    return list(items.values())
+        places[item.id] = block.place(index)
+        yield item
+
+
+def _occurrences(passages: Iterable[Item], spec: OccurrencesSpec) -> Iterator[Item]:
+    """Yield an item for each phrase in each passage. Those of one passage are a cluster, unless it has another."""
+    finder, found = OccurrenceFinder(spec), False
+    for passage in passages:
+        with about(f"occurrences, in item {quote(passage.id)}"):
+            cuts = list(finder.cut(passage.fields))
+        yield from (Item(f"{passage.id}@{at}", fields, passage.cluster or passage.id) for at, fields in cuts)
+        found |= bool(cuts)
+        if cuts and finder.has_enough:
+            return
+    if not found:
+        raise InputError(
+            f"occurrences: none of {quote(spec.of)} follows any text in a {quote(spec.field)}. Case matters."
+        )
 
 
 def _chosen(spec: ItemsSpec, source: ItemSource) -> Iterator[tuple[int, Block, int]]:

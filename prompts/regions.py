@@ -40,7 +40,7 @@ class Regions:
     def _in_model_text(self, name: str, index: Any) -> Places:
         """Return a region whose end may be known only once the model has generated."""
         prompter, length = self._prompter, len(self._prompt.ids)
-        if name == "thinking" and not self._markers:
+        if name == "thinking" and not (self._markers or prompter.channels):
             raise InputError("this model has no tokens that open and close its thinking. Use 'generated'.")
         if name == "thinking" and self._new and not (self.chain.open_at_start or prompter.format.thinking):
             raise InputError("the model does not think in this format. Set 'thinking: true', or use 'generated'.")
@@ -67,8 +67,8 @@ class Regions:
             prefill = prompt.text[prompt.prefill_at :]
             before, ends = before[: len(before) - len(prefill)], [end for _, end in self._offsets]
             start = next((n for n, end in enumerate(ends) if end > prompt.prefill_at), start)
-        if not self._markers:
-            return Chain(start)
+        if self._prompter.channels or not self._markers:
+            return Chain(start, channels=self._prompter.channels)
         opener, closer = self._markers
         ids, is_open = self._prompter.added_tokens, opener in before.rpartition(closer)[2]
         return Chain(start, opener=ids[opener], closer=ids[closer], open_at_start=is_open)

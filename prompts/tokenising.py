@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ..schemas.errors import InputError, Unusable, about, first_line, quote
+from ..schemas.fields.places import CHANNEL, END, MESSAGE, REPLY_CHANNEL, START, THINKING_CHANNEL, Channels
 from ..schemas.spec.format_spec import FormatSpec
 from .items import Item
 from .templates import list_in, render
@@ -70,6 +71,8 @@ class Prompter:
         with about("prefill"):
             given = self._token_ids(item)
             prefill = render(form.prefill, item.fields) if given is None else ""
+            if body.endswith(MESSAGE) and form.chat and prefill.startswith(CHANNEL):
+                raise InputError("'thinking' opens the channel already. Start the prefill with the message's text.")
         text = body + prefill
         if len(text) > MOST_CHARACTERS:
             raise InputError(f"the prompt is too long: {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}.")
@@ -155,9 +158,21 @@ class Prompter:
         """The ids of the tokens added to the vocabulary, such as `<think>`, by their text."""
         return self._tokenizer.get_added_vocab()
 
+    @cached_property
+    def channels(self) -> Channels | None:
+        """The tokens by which the model writes on channels, if it does so."""
+        ids = self.added_tokens
+        if not all(token in ids for token in (START, CHANNEL, MESSAGE, END)):
+            return None
+        reply = self._tokenizer(CHANNEL + REPLY_CHANNEL, add_special_tokens=False).input_ids
+        return Channels((ids[START], ids[CHANNEL], ids[END]), ids[MESSAGE], tuple(reply))
+
     def _chat(self, messages: Messages, thinking: bool, reply: bool = True) -> str:
         options = {"chat_template": self._template, "add_generation_prompt": reply, "enable_thinking": thinking}
         try:
-            return self._tokenizer.apply_chat_template(messages, tokenize=False, **options)
+            text = self._tokenizer.apply_chat_template(messages, tokenize=False, **options)
         except Exception as error:  # A template raises what it likes, as Gemma 2's does at a system message.
             raise InputError(f"the model's chat template refuses this: {first_line(error)}.") from None
+        if reply and self.channels and text.endswith(START + "assistant"):  # gpt-oss's template has no switch.
+            text += CHANNEL + (THINKING_CHANNEL if thinking else REPLY_CHANNEL) + MESSAGE
+        return text

@@ -1,21 +1,22 @@
 """Finds the single tokens that stand for words, and the tokens of a vocabulary that are words."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 
 import pyarrow as pa
 
-from ..schemas.runtime.spellings import Spellings
+from ..schemas.runtime.spellings import PhraseSpellings, Spellings
 
 
-def whole_word(word: str) -> str:
-    """Return a pattern that finds a word in any case, but not inside a longer word.
+def whole_word(word: str, any_case: bool = True) -> str:
+    """Return a pattern that finds a word, but not inside a longer word.
 
     Chinese and Japanese have no spaces, so their characters do not make a word longer.
     """
     letter = r"[^\W\u3040-\u30ff\u3400-\u9fff]"
     before, after = (bool(re.match(letter, end)) for end in (word[0], word[-1]))
-    return "(?i)" + f"(?<!{letter})" * before + re.escape(word) + f"(?!{letter})" * after
+    return "(?i)" * any_case + f"(?<!{letter})" * before + re.escape(word) + f"(?!{letter})" * after
 
 
 class Words(Spellings):
@@ -52,3 +53,14 @@ class Words(Spellings):
         """
         words = tuple(n for n, text in enumerate(self.texts) if re.fullmatch(r" [^\W\d_]{3,}", text))
         return words if len(words) >= 1000 else tuple(sorted({*range(self._vocabulary)} - {*self.masked}))
+
+
+class Phrases(PhraseSpellings, Words):
+    """The `Words` of a template lens. None is masked, and any may be drawn at random."""
+
+    def __init__(self, phrases: Sequence[str]) -> None:
+        super().__init__(phrases)
+        self.texts, self.masked, self.pool = list(phrases), (), tuple(range(len(phrases)))
+
+    def text(self, token: int) -> str:
+        return self.texts[token]

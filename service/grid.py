@@ -87,14 +87,21 @@ class Grid:
 
 
 def grid_fields(
-    ids: Sequence[int], readings: Sequence[Reading], track: Sequence[str], texts: Sequence[str]
+    ids: Sequence[int],
+    readings: Sequence[Reading],
+    track: Sequence[str],
+    texts: Sequence[str],
+    phrases: Sequence[str] = (),
 ) -> tuple[list[str], list[int], dict[int, list[list[str]]], dict[str, dict[int, list[int]]]]:
-    """Return a grid's `tokens`, `layers`, `top` and `ranks`, from what an engine read. `texts` are by token id."""
+    """Return a grid's `tokens`, `layers`, `top` and `ranks`, from what an engine read.
+
+    `texts` are by token id. `phrases` are those of a template lens, which reads them in place of tokens.
+    """
     layers = sorted({reading.layer for reading in readings})
     top: dict[int, list[list[str]]] = {layer: [] for layer in layers}
     ranks: dict[str, dict[int, list[int]]] = {word: {layer: [] for layer in layers} for word in track}
     for reading in readings:
-        top[reading.layer] += ([texts[n] for n in row if n >= 0] for row in reading.top_ids.tolist())
+        top[reading.layer] += ([(phrases or texts)[n] for n in row if n >= 0] for row in reading.top_ids.tolist())
         for n, word in enumerate(track):
             ranks[word][reading.layer] += reading.ranks[:, n].tolist()
     return [texts[token] for token in ids], layers, top, ranks

@@ -8,6 +8,7 @@ from ..jobs.experiment.plan.item_resolver import ItemResolver
 from ..jobs.experiment.plan.model_resources import ModelResources
 from ..jobs.experiment.plan.readout_trials import reading_of
 from ..jobs.resources.checkpoint import Checkpoint
+from ..jobs.resources.weights.model_support import check_hooked_engine_runs
 from ..prompts.items import Item
 from ..prompts.tokenising import Prompter
 from ..schemas.errors import InputError, Unusable, about
@@ -39,6 +40,7 @@ class Reader:
         spec = self._spec({}, chat=False)
         with about("model"):
             checkpoint = Checkpoint(spec.chosen_models[0], None, any(node.cards for node in self._runner.nodes()))
+            check_hooked_engine_runs(checkpoint.read_config())
         self._resources = ModelResources(spec, checkpoint, Store(store), {})
 
     def _spec(self, readout: Mapping[str, Any], chat: bool) -> ReadSpec:
@@ -63,14 +65,16 @@ class Reader:
         try:
             planned = resolver.readout(spec.readout)
         except Unusable as error:
-            advice = "A lens reads single tokens: track a shorter word, or its first token."
-            raise InputError(f"{error}. {advice}") from None
+            advice = "A lens reads single tokens: track a shorter word or its first token, or use a template lens."
+            raise InputError(f"{error}." if resources.lens.phrases else f"{error}. {advice}") from None
         resources.mark_used(None, planned.readout)
         trial = reading_of(Trial(Key("text", "text", "clean"), resolver.prompt_ids, Decoding(0)), planned)
         assert trial
         (output,) = self._start().generate([trial])
         assert output.recordings
-        grid = grid_fields(resolver.prompt_ids, output.recordings.readings, track, resources.words.texts)
+        grid = grid_fields(
+            resolver.prompt_ids, output.recordings.readings, track, resources.words.texts, resources.lens.phrases
+        )
         return Grid(*grid, list(resources.lens.warnings))
 
     def _start(self) -> HookedEngine:
@@ -79,6 +83,6 @@ class Reader:
         if not runner.engine:
             resources.checkpoint.fetch()
             resources.hash_used()
-            runner.load(*resources.setup(masks=True), resources.checkpoint.revision)
+            runner.load(*resources.setup(masks=True), resources.checkpoint.weights_identity)
         assert isinstance(runner.engine, HookedEngine)
         return runner.engine

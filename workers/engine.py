@@ -10,9 +10,10 @@ import torch
 from transformers import AutoTokenizer
 
 from ..lens.lens import Lens
+from ..lens.template_lens import TemplateLens
 from ..schemas.runtime.hardware import Site
-from ..schemas.runtime.lens_trials import AssessSetup, ExpertSetup, FitSetup
-from ..schemas.runtime.spellings import Spellings
+from ..schemas.runtime.lens_trials import AssessSetup, ExpertSetup, FitSetup, TemplateSetup
+from ..schemas.runtime.spellings import PhraseSpellings, Spellings
 from ..schemas.runtime.trials import EngineProgress, GenerateSetup, LensSetup, Setup, Unit, VllmSetup
 from .devices.memory import limits_for
 from .hooked.hooked_engine import HookedEngine
@@ -20,12 +21,18 @@ from .hooked.step.graphs import Graphs
 from .lens_engines.assess_engine import AssessEngine
 from .lens_engines.fit_engine import FitEngine
 from .lens_engines.jpp_engine import JppEngine
+from .lens_engines.template_engine import TemplateEngine
 from .model.model_adapter import ModelAdapter
 from .model.model_loading import load_model
 from .outputs import Detokenise
 from .vllm.vllm_engine import VllmEngine
 
-_LENS_ENGINES: dict[type, Any] = {FitSetup: FitEngine, ExpertSetup: JppEngine, AssessSetup: AssessEngine}
+_LENS_ENGINES: dict[type, Any] = {
+    FitSetup: FitEngine,
+    ExpertSetup: JppEngine,
+    AssessSetup: AssessEngine,
+    TemplateSetup: TemplateEngine,
+}
 
 
 class Engine(Protocol):
@@ -98,6 +105,10 @@ class LoadedModel:
         device = self._adapter.device
         tensors = None if matrices is None else _on(device, matrices)
         vectors = {name: _on(device, by_layer) for name, by_layer in setup.vectors.items()}
+        if setup.phrases and tensors:
+            return TemplateLens(
+                self._adapter.head, tensors, vectors=vectors, token_of=PhraseSpellings(setup.phrases).token
+            )
         token_of = Spellings(self._tokenizer, self._source.vocabulary).token
         return Lens(self._adapter.head, tensors, setup.fold_gain, setup.centre, setup.masked, vectors, token_of)
 

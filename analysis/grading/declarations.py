@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from ...schemas.fields.places import THINKING
+from ...schemas.fields.places import CHANNEL, END, MESSAGE, REPLY_CHANNEL, THINKING
 from .english import FILLER, MAYBE, NEGATION, SENTENCE_END
 
 _BRACE = re.compile(r"\\(?:boxed|fbox)\s*\{|\\.|[{}]", re.DOTALL)
@@ -65,6 +65,10 @@ class Reply(NamedTuple):
     def after_thinking(cls, opening: str, text: str, truncated: bool) -> "Reply":
         """Join the end of the prompt and the text, and drop the thinking. Unclosed thinking leaves nothing."""
         whole, start = opening + text, len(opening)
+        if CHANNEL in whole:
+            thought, header, reply = whole.rpartition(CHANNEL + REPLY_CHANNEL)
+            rest_of_header, mark, reply = reply.partition(MESSAGE) if header else ("", "", "")
+            whole, start = reply.partition(END)[0], max(start - len(thought + header + rest_of_header + mark), 0)
         for opener, closer in THINKING.items():
             thought, closed, whole = whole.rpartition(closer)
             start = max(start - len(thought + closed), 0)

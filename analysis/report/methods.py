@@ -14,6 +14,7 @@ from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.spec.conditions import Condition
 from ...schemas.spec.grade_spec import GradeSpec
 from ...schemas.spec.items_spec import SOURCES
+from ...schemas.spec.kinds.fit_spec import DEFAULT_RIDGE
 from ..grading import GRADER_VERSION
 from ..grading.grader import grader_for
 from ..result_text import describe_registration, tests_in
@@ -35,11 +36,14 @@ def methods(record: JobRecord) -> str:
 def _model(model: ModelRecord, spec: Mapping[str, Any]) -> str:
     known, lens = model.provenance, model.provenance.get("lens", {})
     text = f"{model.model} (revision {known['model_revision'][:8]}, {known['dtype']})"
+    if adapter := known.get("adapter"):
+        text += f" with the adapter {_file(adapter)} (revision {known['adapter_revision'][:8]})"
     if not known.get("lens_hashes"):
         return text
     lenses = {chosen["label"]: chosen["lens"] for chosen in spec["models"] or [spec["model"]]}
     options = lenses.get(model.model) or spec["lens"] or {}
-    facts = [f"fitted on {lens['n_prompts']} passages"] if lens.get("n_prompts") else []
+    facts, texts = (["templates of phrases"], "texts") if lens.get("method") == "template" else ([], "passages")
+    facts += [f"fitted on {lens['n_prompts']} {texts}"] if lens.get("n_prompts") else []
     facts += [words for key, words in (("centre", "centred"), ("fold_gain", "gain folded in")) if options.get(key)]
     return f"{text} under the lens {_file(lens['source'])}" + f" ({', '.join(facts)})" * bool(facts)
 
@@ -58,6 +62,8 @@ def _items(record: JobRecord) -> Iterator[str]:
     where = f", where {items['where']}" if items["where"] else ""
     if record.kind != "assess":
         yield f"The {record.models[0].items:,} items came from {_origin(items)}{where}."
+        if items.get("occurrences"):
+            yield "Each is the text before one occurrence of a phrase."
         for name, sql in items.get("derive", {}).items():
             yield f"The field {name} was derived as {sql}."
         if options := items.get("options"):
@@ -154,7 +160,13 @@ def _plain(value: Any) -> str:
 
 
 def _fit(record: JobRecord) -> Iterator[str]:
-    spec, method = record.spec, {"j": "a J-lens", "r": "an R-lens", "jpp": "a J++ lens"}[record.spec["method"]]
+    if (spec := record.spec)["method"] == "template":
+        yield (
+            f"We fitted a template for each phrase at layers {_layers(record, 'lens')}, on up to {spec['max_tokens']} "
+            f"tokens before it, with a ridge of {spec.get('ridge') or DEFAULT_RIDGE:g}."
+        )
+        return
+    method = {"j": "a J-lens", "r": "an R-lens", "jpp": "a J++ lens"}[spec["method"]]
     yield (
         f"We fitted {method} at layers {_layers(record, 'lens')}, with the target block {spec['target']}, on up to "
         f"{spec['max_tokens']} tokens of each passage, skipping the first {spec['skip_first']}."
@@ -169,6 +181,8 @@ def _assessment(record: JobRecord) -> Iterator[str]:
     if "recall" in spec["measures"]:
         k, layers = spec["recall"]["k"], _layers(record, "recall")
         yield f"A word was recalled if it was in the top {k} at any of layers {layers}."
+    if any(lens.get("method") == "template" for lens in known.values()):
+        yield "Every lens ranked the template lens's phrases, and a lens of tokens went by their first tokens."
 
 
 def _probe(record: JobRecord) -> Iterator[str]:

@@ -11,7 +11,7 @@ from urllib.parse import quote as percent_encode
 
 from ...prompts.items import Item, pin, read_items
 from ...prompts.words import Words
-from ...schemas.errors import about, quote
+from ...schemas.errors import InputError, about, quote
 from ...schemas.fields.field_types import settings_under
 from ...schemas.fields.layers import Layers, describe_layers, resolve_layers
 from ...schemas.loading.documents import parse_json, read_text
@@ -30,6 +30,7 @@ from ..resources.planned_lens import PlannedLens
 from ..resources.task_items import Labelled, TaskItems
 from .lens_advice import recall_table, suggest_band, verdict
 from .recall import Recall, with_baselines
+from .shared_phrases import SharedPhrases
 
 Rows = list[dict[str, Any]]
 
@@ -51,9 +52,13 @@ class AssessRun(ModelRun[AssessSpec]):
             self.warnings += [f"{name}: {text}" if spec.lenses else text for text in self._lenses[name].warnings]
         self._choose_layers()
 
+        templates = {name: lens for name, lens in self._lenses.items() if lens.phrases}
+        if templates and "recall" not in spec.measures:
+            raise InputError("measures: a template lens is assessed by 'recall' alone. Add that.")
+        self._phrases = shared = SharedPhrases(templates, checkpoint) if templates else None
         self._tasks, self._questions = None, []
         if tasks:
-            self._tasks = TaskItems(spec.chosen_tasks, tasks, spec.recall, checkpoint)
+            self._tasks = TaskItems(spec.chosen_tasks, tasks, spec.recall, checkpoint, shared.words if shared else None)
             self._questions = with_baselines(self._tasks.labelled, self._tasks.words, spec.seed)
             self.dropped = dict(self._tasks.dropped)
         self._setup = self._plan_setup()
@@ -87,7 +92,8 @@ class AssessRun(ModelRun[AssessSpec]):
             with about("text"):
                 items = read_items(pin(spec.text, None))
                 passages, _ = tokenise_passages(items, checkpoint, spec.max_tokens, spec.skip_first)
-        pool = (self._tasks.words if self._tasks else Words(checkpoint.tokenizer, checkpoint.vocabulary)).pool
+        of_tokens = self._tasks.words if self._tasks and not self._phrases else None
+        pool = (of_tokens or Words(checkpoint.tokenizer, checkpoint.vocabulary)).pool
         draws = (random.Random(digest(spec.seed, "damage", item)) for item in passages)
         return AssessSetup(
             checkpoint.source,
@@ -102,11 +108,13 @@ class AssessRun(ModelRun[AssessSpec]):
             terms=spec.decomposition.k,
             positions=spec.decomposition.positions,
             seed=spec.seed,
+            templates=self._phrases.lenses if self._phrases else (),
+            first_tokens=self._phrases.first_tokens if self._phrases else (),
         )
 
     def _plan_measures(self) -> Iterator[MeasureTrial]:
         wanted, work = self.spec.measures, sum(map(len, self._setup.passages))
-        for lens in self._lenses:
+        for lens in (name for name, planned in self._lenses.items() if not planned.phrases):
             for kind in ("curves", "decomposition"):
                 for layer in self._layers if kind in wanted else ():
                     yield MeasureTrial(f"the {kind} of {lens} at layer {layer}", kind, lens, layer, work)
@@ -183,7 +191,8 @@ class AssessRun(ModelRun[AssessSpec]):
         units += self._cut_into_units(1, left(self._measures), _LAYERS_PER_UNIT)
         if units:
             by_lens = {name: held for name, lens in self._lenses.items() if (held := lens.matrices(self._hashes[name]))}
-            matrices = {layer: {name: held[layer] for name, held in by_lens.items()} for layer in self._layers}
+            ranked = self._phrases.rows_of if self._phrases else lambda _, matrix: matrix
+            matrices = {n: {name: ranked(name, held[n]) for name, held in by_lens.items()} for n in self._layers}
             yield Stage(self._setup, matrices, units, self._commit)
 
     def _commit(self, unit: Unit, outputs: Mapping[str, Any]) -> None:
@@ -211,6 +220,7 @@ class AssessRun(ModelRun[AssessSpec]):
             values = {lens: [*recall.values(lens), *found] for lens, found in values.items()}
             title = f"recall@{self.spec.recall.k}, at the best of layers {describe_layers(self._recall_layers)}:"
             lines += recall_table(title, recall, values)
+            lines += [self._phrases.describe()] if self._phrases else []
         if self.dropped:
             lines.append(f"{len(self.dropped)} of {len(self.items)} items are left out. The `items` table says why.")
         for lens in [*self._lenses][:-1]:
@@ -230,6 +240,7 @@ class AssessRun(ModelRun[AssessSpec]):
             return []
         lenses = self.record.provenance["lenses"]
         learnt = {key: name for name, recipe in lenses.items() for key in recipe.get("learnt_from", ())}
+        learnt |= {key: name for name, lens in self._lenses.items() for key in lens.fitted_texts()}
         self.dropped = dict(self._tasks.dropped)
         for labelled in self._tasks.labelled:
             item = labelled.question.item

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.statistics.resampling import interval, means, ratios
-from ...prompts.words import Words
+from ...prompts.words import Phrases, Words
 from ...schemas.runtime.lens_trials import AssessmentRow, LabelledPrompt
 from ...schemas.runtime.trials import digest
 from ..resources.task_items import Labelled
@@ -34,7 +34,8 @@ def with_baselines(labelled: Sequence[Labelled], words: Words, seed: int) -> lis
     questions = []
     for item in labelled:
         question, draw = item.question, random.Random(digest(seed, item.question.item))
-        related = {*question.token_ids, *words.spellings(item.target or "")}.union(*question.words)
+        in_prompt = () if isinstance(words, Phrases) else question.token_ids
+        related = {*in_prompt, *words.spellings(item.target or "")}.union(*question.words)
         pool = [token for token in words.pool if token not in related] or words.pool
         tokens = draw.choices(pool, k=len(question.words))
         unrelated = [words.spellings(words.texts[token]) or (token,) for token in tokens]

@@ -11,8 +11,9 @@ from typing import Any, cast
 
 from ...analysis.grading import GRADER_VERSION
 from ...prompts.items import Item
-from ...schemas.errors import InputError, quote
+from ...schemas.errors import InputError, about, quote
 from ...schemas.runtime.hardware import Footprint
+from ...schemas.runtime.quantisation import quantisation_of
 from ...schemas.runtime.records import ModelRecord
 from ...schemas.runtime.trials import EngineName, Generation, Key, Trial, Unit, VllmSetup
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
@@ -21,6 +22,7 @@ from ..model_run import ModelRun, Stage
 from ..resources.checkpoint import Checkpoint
 from ..resources.earlier_jobs import Jobs
 from ..resources.footprint import USUAL_REPLY, generation_footprint
+from ..resources.weights.model_support import check_engine_runs
 from .agreement_check import AgreementCheck
 from .commit.cell_settings import decisions_of
 from .commit.field_changes import ACTIVATIONS, readout_name
@@ -128,9 +130,10 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         for trial in self._rereadings("activations").of(states.keys() & rows.keys()):
             self._trial_store.confirm(trial, states[trial.key])
 
-        record = self.record
+        # vLLM's kernels may quantise the activations too, so its clean text would be another model's than the edited.
+        record, quantised = self.record, bool(quantisation_of(self.checkpoint.read_config()))
         record.unusable = dict(earlier.unusable) if earlier else {}
-        record.engines = dict(route(self.spec, self._confirmatory, engines, self._gpu))
+        record.engines = dict(route(self.spec, self._confirmatory, engines, self._gpu and not quantised))
         record.provenance |= provenance | {"stop_ids": list(self.checkpoint.stop_ids)}
         if self.spec.table == "generations" and self.spec.answer:
             record.provenance["grader_version"] = GRADER_VERSION
@@ -222,9 +225,12 @@ class ExperimentRun(ModelRun[ExperimentSpec]):
         return max(trial.length for trial in self._trials.values())
 
     def footprint(self, engine: EngineName) -> Footprint:
-        hooked = engine == "hooked"
+        checkpoint, resources, hooked = self.checkpoint, self._resources, engine == "hooked"
+        with about(f"model {quote(self.label)}"):
+            check_engine_runs(checkpoint.read_config(), engine, bool(checkpoint.adapter))
         usual = max(len(trial.prompt_ids) for trial in self._trials.values()) + USUAL_REPLY
-        return generation_footprint(self.checkpoint, self._longest, self._resources.lens_layers * hooked, hooked, usual)
+        layers, rows = resources.lens_layers * hooked, len(resources.lens.phrases)
+        return generation_footprint(checkpoint, self._longest, layers, hooked, usual, rows)
 
     def stages(self) -> Iterator[Stage]:
         """Yield the stages. The engines take turns, each on all the cards, so no cluster is too small for both."""

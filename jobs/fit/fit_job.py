@@ -5,13 +5,17 @@ from ...schemas.spec.kinds.fit_spec import FitSpec
 from ..job import Job
 from ..resources.checkpoint import Checkpoint
 from .fit_run import FitRun
+from .lens_run import LensRun
+from .template_run import TemplateRun
 
 
-class FitJob(Job[FitSpec, FitRun]):
-    """A job that fits a J-lens, an R-lens or a J++ lens, and stores it."""
+class FitJob(Job[FitSpec, LensRun]):
+    """A job that fits a J-lens, an R-lens, a J++ lens or a template lens, and stores it."""
 
-    def _plan_model_run(self, checkpoint: Checkpoint) -> FitRun:
-        return FitRun(self.spec, self.store, self.items, checkpoint)
+    def _plan_model_run(self, checkpoint: Checkpoint) -> LensRun:
+        return (TemplateRun if self.spec.method == "template" else FitRun)(
+            self.spec, self.store, self.items, checkpoint
+        )
 
     def conclude(self, record: JobRecord) -> None:
         for model_run in self.model_runs:

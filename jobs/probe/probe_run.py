@@ -92,7 +92,7 @@ class ProbeRun(ModelRun[ProbeSpec]):
         return {"prompts": {self._form: prompt}, "layers": {"probe": list(self.layers)}, "drops": self.drops}
 
     def _fingerprint(self, trial: Trial) -> str:
-        return digest(self.checkpoint.revision, self.checkpoint.dtype, trial.prompt_ids, trial.readout)
+        return digest(self.checkpoint.weights_identity, self.checkpoint.dtype, trial.prompt_ids, trial.readout)
 
     @property
     def identity(self) -> str:

@@ -10,11 +10,17 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig
 
-from ...schemas.errors import HUB_ADVICE, InputError, downloading, first_line, quote
+from ...schemas.errors import HUB_ADVICE, InputError, about, downloading, first_line, quote
+from ...schemas.runtime.families import context_length
 from ...schemas.runtime.records import ModelRecord
 from ...schemas.runtime.trials import MODEL_FILES, WEIGHT_FILES, ModelSource, digest
 from ...schemas.runtime.weight_files import missing_weights, weight_files
 from ...schemas.spec.model_spec import ModelSpec
+from .weights.adapter_files import AdapterFiles
+from .weights.model_support import check_quantisation
+
+ADAPTER_DECISION = "model.adapter (its commit, or its files' hash)"
+"""The path of the adapter among a cell's settings. A model without one has no such path."""
 
 
 class Checkpoint:
@@ -38,10 +44,17 @@ class Checkpoint:
             raise InputError(f"the model family {quote(whole.model_type)} is not supported: it is no causal model.")
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise InputError(f"{quote(spec.id)} has no tokenizer files. Save the tokenizer beside the model.")
+        check_quantisation(whole)
+        self.adapter: AdapterFiles | None = None
+        if spec.adapter:
+            with about("adapter"):
+                same = before.get("adapter") == spec.adapter
+                self.adapter = AdapterFiles(spec.adapter, before["adapter_revision"] if same else None)
+                self._take_tokenizer(self.adapter)
         config = whole.get_text_config()
         self.depth: int = config.num_hidden_layers
         self.width: int = config.hidden_size
-        self.context: int | None = getattr(config, "max_position_embeddings", None)
+        self.context: int | None = context_length(config)
         self.vocabulary: int = min(len(self.tokenizer), config.vocab_size)
 
         holders = [whole, config, self.tokenizer]
@@ -51,16 +64,27 @@ class Checkpoint:
         ids = {token for stop in stops for token in (stop if isinstance(stop, list) else [stop])}
         self.stop_ids: tuple[int, ...] = tuple(sorted(token for token in ids if token is not None))
 
+    def _take_tokenizer(self, adapter: AdapterFiles) -> None:
+        """Use the tokenizer that was saved with an adapter, if any, as it may have another chat template."""
+        if (adapter.folder / "tokenizer_config.json").is_file():
+            theirs = self._load(AutoTokenizer, adapter.folder)
+            if theirs.get_vocab() != self.tokenizer.get_vocab():
+                raise InputError(
+                    f"the tokenizer of {adapter.name!r} has other tokens than the model's. "
+                    "Merge the two with peft's `merge_and_unload`, and name the result's folder as the model."
+                )
+            self.tokenizer = theirs
+
     def read_config(self) -> Any:
         """Return a fresh copy of the model's transformers configuration."""
         return self._load(AutoConfig)
 
-    def _load(self, reader: Any) -> Any:
+    def _load(self, reader: Any, folder: Path | None = None) -> Any:
         options = {} if reader is GenerationConfig else {"trust_remote_code": False}
         try:
-            return reader.from_pretrained(self.folder, **options)
+            return reader.from_pretrained(folder or self.folder, **options)
         except Exception as error:  # Each file's reader raises its own classes.
-            raise InputError(f"{quote(self.spec.id)} can't be read: {first_line(error)}") from None
+            raise InputError(f"{quote(str(folder or self.spec.id))} can't be read: {first_line(error)}") from None
 
     def _download(self, revision: str | None, patterns: list[str]) -> Path:
         (enable_progress_bars if patterns != MODEL_FILES and os.isatty(2) else disable_progress_bars)()
@@ -75,6 +99,11 @@ class Checkpoint:
     def revision(self) -> str:
         """The Hub's commit, or a hash of a folder's configuration and weights."""
         return self._folder_hash() if self.local else self.folder.name
+
+    @property
+    def weights_identity(self) -> str:
+        """What tells these weights from all others: the revision, with the adapter's if there is one."""
+        return digest(self.revision, self.adapter.revision) if self.adapter else self.revision
 
     def _hash_folder(self) -> str:
         hashes = []
@@ -102,19 +131,26 @@ class Checkpoint:
     @property
     def source(self) -> ModelSource:
         """What a replica needs in order to load the model."""
-        revision = None if self.local else self.revision
-        return ModelSource(self.spec.id, str(self.folder), self.dtype, self.vocabulary, revision)
+        revision, adapter = None if self.local else self.revision, self.adapter.source if self.adapter else None
+        return ModelSource(self.spec.id, str(self.folder), self.dtype, self.vocabulary, revision, adapter)
+
+    @property
+    def adapter_provenance(self) -> dict[str, str]:
+        """What a job's record and a lens's file say of the adapter, which is nothing if there is none."""
+        return {"adapter": self.adapter.name, "adapter_revision": self.adapter.revision} if self.adapter else {}
 
     @property
     def provenance(self) -> dict[str, Any]:
         """What a job's record says of the model."""
-        return {"model_id": self.spec.id, "model_revision": self.revision, "dtype": self.dtype, "depth": self.depth}
+        own = {"model_id": self.spec.id, "model_revision": self.revision, "dtype": self.dtype, "depth": self.depth}
+        return own | self.adapter_provenance
 
     @property
     def decisions(self) -> dict[str, Any]:
         """The model's settings that stored results depend on, by their path in the spec."""
         revision = "model (its files' hash)" if self.local else "model.revision"
-        return {revision: self.revision, "model.dtype": self.dtype}
+        adapter = {ADAPTER_DECISION: self.adapter.revision} if self.adapter else {}
+        return {revision: self.revision, "model.dtype": self.dtype} | adapter
 
     def check_ids(self, ids: tuple[int, ...], more: int = 0) -> None:
         """Refuse a prompt that the model can't read, with room for `more` new tokens."""

@@ -12,7 +12,7 @@ class EarlierJob(Protocol):
 
     spec: Any
     model_runs: list[Any]
-    """Each has a `label`, a `checkpoint` and `layers`. A fit's also has `finished`, and a probe's `identity`."""
+    """Each has `label`, `checkpoint` and `layers`. A fit's has `finished` and `phrases`, and a probe's `identity`."""
 
 
 Jobs = Mapping[str, EarlierJob]

@@ -18,8 +18,9 @@ class KnownModels:
 
     def get(self, spec: ModelSpec, earlier: ModelRecord | None, gpu: bool) -> Checkpoint:
         """Return what `Checkpoint` makes of these arguments, reading the model's files only the first time."""
-        pinned = [earlier.provenance.get(name) for name in ("model_id", "model_revision", "dtype")] if earlier else []
-        key = (spec.id, spec.revision, spec.dtype, gpu, *pinned)
+        names = "model_id", "model_revision", "dtype", "adapter", "adapter_revision"
+        pinned = [earlier.provenance.get(name) for name in names] if earlier else []
+        key = (spec.id, spec.adapter, spec.revision, spec.dtype, gpu, *pinned)
         if key not in self._first:
             self._first[key] = Checkpoint(spec, earlier, gpu)
         checkpoint = copy(self._first[key])

@@ -12,14 +12,14 @@ from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_ba
 
 from ...lens.files.lens_file import LensFile, read_lens
 from ...lens.files.published import recognise
-from ...lens.files.sidecars import sidecar_names
+from ...lens.files.sidecars import names_beside
 from ...schemas.errors import HUB_ADVICE, InputError, downloading
 from ...schemas.spec.model_spec import parse_hub_source
 
 
 def fetch(source: str) -> Path:
     """Return a local path to the lens, downloading it and the files that describe it if it is on the Hub."""
-    return download(source, sidecar_names) if "://" in source else Path(source)
+    return download(source, names_beside) if "://" in source else Path(source)
 
 
 def download(source: str, beside: Callable[[PurePosixPath], Iterable[str]] = lambda _: ()) -> Path:

@@ -9,6 +9,7 @@ from typing import Any
 from ...lens.files.lens_file import LensFile
 from ...lens.files.model_names import NAMES_NO_MODEL, compare_models
 from ...lens.files.published import choose
+from ...prompts.words import Phrases
 from ...schemas.errors import InputError, RunError, about, quote
 from ...schemas.fields.layers import Layers, resolve_layers
 from ...schemas.spec.model_spec import LensSpec
@@ -36,6 +37,8 @@ class PlannedLens:
         self._stored: tuple[str, str] | None = None  # A job, and the name of one of its files.
         self._source = spec.source
         self.layers: Collection[int] = range(checkpoint.depth)
+        self.phrases: tuple[str, ...] = ()
+        """Those of a template lens. Any other has none."""
         if spec.source == "logit":
             return
 
@@ -45,9 +48,11 @@ class PlannedLens:
             self._source = choose(checkpoint.spec.id, spec.source.removeprefix("published:")).source
         if self._fit:
             self.layers, width, models = self._fit.layers, self._fit.checkpoint.width, [self._fit.checkpoint.spec.id]
+            self.phrases, recipe = self._fit.phrases, self._fit.checkpoint.adapter_provenance
         else:
             file = self._open()
             self.layers, width, models = set(file.matrices), file.width, file.models
+            self.phrases, recipe = file.phrases, file.recipe
             self.warnings += file.warnings
 
         if width != checkpoint.width:
@@ -60,7 +65,14 @@ class PlannedLens:
                 f"{spec.source!r} has a layer {max(self.layers)}, but the model {quote(checkpoint.spec.id)} has "
                 f"layers 0-{checkpoint.depth - 1}. Use a lens fitted on this model."
             )
-        if not models:
+        if self.phrases and (spec.centre or spec.fold_gain):
+            raise InputError("'centre' and 'fold_gain' act on the unembedding, which a template lens does not use.")
+        self.warnings += _adapter_warnings(recipe, checkpoint)
+        if not models and self.phrases:
+            self.warnings.append(
+                f"The lens {quote(Path(self._source).name)} does not say which model it was fitted on."
+            )
+        elif not models:
             self.warnings.append(f"The lens {quote(Path(self._source).name)} {NAMES_NO_MODEL}")
         for model in models:
             if (relation := compare_models(model, checkpoint.spec.id)) != "same":
@@ -90,14 +102,23 @@ class PlannedLens:
             raise InputError(f"the lens of {quote(self.spec.source)} has gone from the store. Submit that fit again.")
         return open_lens(self._source, path)
 
+    @cached_property
+    def words(self) -> Phrases | None:
+        """A template lens's phrases, to be looked up as words are."""
+        return Phrases(self.phrases) if self.phrases else None
+
     @property
     def provenance(self) -> dict[str, Any]:
         """The lens's source, and what its file says of how it was made."""
         if self.spec.source == "logit" or (self._fit and not self._fit.finished):
             return {"source": self._source}
         file = self._open()
-        recipe = {key: value for key, value in file.recipe.items() if key != "weights"}
+        recipe = {key: value for key, value in file.recipe.items() if key not in ("weights", "texts")}
         return {"source": self._source, "layout": file.layout, "model": file.model, "method": file.method, **recipe}
+
+    def fitted_texts(self) -> list[str]:
+        """Return the `prompt_key` of each text that a template lens was fitted on, if its file has them."""
+        return [f"{key:012x}" for key in self._open().fitted_texts] if self.phrases else []
 
     def resolve(self, layers: Layers) -> tuple[int, ...]:
         """Return these layers as numbers, and refuse one that the lens lacks."""
@@ -107,7 +128,7 @@ class PlannedLens:
         """Return a hash of each layer's matrix, which is the same whatever the file's format or name."""
         if self.spec.source == "logit" or (self._fit and not self._fit.finished):
             return dict.fromkeys(layers, "a new fit" if self._fit else "logit")
-        return {layer: _hash(matrix) for layer, matrix in self._read(layers)}
+        return {layer: self._hash(matrix) for layer, matrix in self._read(layers)}
 
     def matrices(self, hashes: Mapping[int, str]) -> dict[int, Any] | None:
         """Return the matrices that have these hashes as arrays, or None for the logit lens.
@@ -117,15 +138,32 @@ class PlannedLens:
         if self.spec.source == "logit":
             return None
         matrices = dict(self._read(hashes))
-        if {layer: _hash(matrix) for layer, matrix in matrices.items()} != hashes:
+        if {layer: self._hash(matrix) for layer, matrix in matrices.items()} != hashes:
             raise RunError(f"the lens {quote(self.spec.source)} changed while the job ran.")
         return matrices
 
     def _read(self, layers: Collection[int]) -> Iterator[tuple[int, Any]]:
         file = self._open()
+        if file.phrases != self.phrases:
+            raise RunError(f"the phrases of the lens {quote(self.spec.source)} changed while the job ran.")
         with about(f"lens: {self.spec.source!r}"):
             yield from ((layer, file.matrix(layer).numpy()) for layer in sorted(layers))
 
+    def _hash(self, matrix: Any) -> str:
+        hashed = hashlib.sha256(matrix.data)
+        hashed.update("\n".join(self.phrases).encode(errors="replace"))
+        return hashed.hexdigest()[:16]
 
-def _hash(matrix: Any) -> str:
-    return hashlib.sha256(matrix.data).hexdigest()[:16]
+
+def _adapter_warnings(recipe: Mapping[str, Any], checkpoint: Checkpoint) -> list[str]:
+    """Return a warning if the lens was fitted with another adapter than the model has, or with none."""
+    theirs, ours = recipe.get("adapter_revision"), checkpoint.adapter
+    if theirs == (ours.revision if ours else None):
+        return []
+    fitted = f"with the adapter {quote(recipe.get('adapter'))}" if theirs else "on the base model, as far as it says"
+    used = f"with the adapter {quote(ours.name)}" if ours else "without one"
+    used += " as it is now" * bool(ours and ours.name == recipe.get("adapter"))
+    return [
+        f"The lens was fitted {fitted}, and is used {used}. Fine-tuning can move a word's direction: "
+        "check the lens with `kind: assess`, or fit one on this very model."
+    ]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ...prompts.items import Item, pin, read_items
 from ...prompts.templates import field_text
 from ...prompts.tokenising import tokenise_raw
-from ...prompts.words import Words
+from ...prompts.words import Phrases, Words
 from ...schemas.errors import InputError, about, quote, suggest
 from ...schemas.runtime.lens_trials import Ids, LabelledPrompt
 from ...schemas.runtime.trials import digest
@@ -35,7 +36,12 @@ class Labelled:
     target: str | None
     cluster: str
     key: str
-    """The same for this prompt in any job, so that an assessment can leave out what a J++ lens learnt from."""
+    """Its `prompt_key`, by which an assessment leaves out what a lens learnt from."""
+
+
+def prompt_key(prompt: str) -> str:
+    """Return a hash that is the same for this prompt in any job."""
+    return digest(prompt.strip())[:12]
 
 
 def read_tasks(specs: Mapping[str, TaskSpec]) -> dict[str, list[Item]]:
@@ -43,32 +49,50 @@ def read_tasks(specs: Mapping[str, TaskSpec]) -> dict[str, list[Item]]:
     tasks = {}
     for name, spec in specs.items():
         with about(name):
-            tasks[name] = [Item(f"{name}/{item.id}", item.fields, item.cluster) for item in read_items(pin(spec, None))]
+            items = read_items(pin(spec, None))
+        tasks[name] = [Item(f"{name}/{item.id}", _as_labelled(item.fields), item.cluster) for item in items]
     return tasks
+
+
+def _as_labelled(fields: dict[str, Any]) -> dict[str, Any]:
+    """Let a template lens's own kind of item, a `text` and its `phrase`, serve as a prompt and its intermediate."""
+    if "prompt" in fields or "intermediates" in fields or not {"text", "phrase"} <= fields.keys():
+        return fields
+    return fields | {"prompt": field_text(fields, "text").rstrip(" "), "intermediates": fields["phrase"]}
 
 
 class TaskItems:
     """The labelled items of some tasks, in one model's tokens, and the rules by which recall counts them."""
 
     def __init__(
-        self, specs: Mapping[str, TaskSpec], items: Mapping[str, list[Item]], recall: RecallSpec, checkpoint: Checkpoint
+        self,
+        specs: Mapping[str, TaskSpec],
+        items: Mapping[str, list[Item]],
+        recall: RecallSpec,
+        checkpoint: Checkpoint,
+        phrases: Phrases | None = None,
     ) -> None:
+        """With `phrases`, those are ranked in place of the model's tokens."""
         self._recall, self._checkpoint = recall, checkpoint
-        self.words = Words(checkpoint.tokenizer, checkpoint.vocabulary)
+        self.words = phrases or Words(checkpoint.tokenizer, checkpoint.vocabulary)
+        known = f"a {phrases.entry}" if phrases else "one token"
         self.labelled: list[Labelled] = []
         self.dropped: dict[str, str] = {}
         """The reason, by item."""
-        if recall.k >= checkpoint.vocabulary - len(self.masked(())):
-            raise InputError(f"recall.k is {recall.k}, so every token would be a hit. Lower it.")
+        if recall.k >= (len(phrases.texts) if phrases else checkpoint.vocabulary - len(self.masked(()))):
+            raise InputError(
+                f"recall.k is {recall.k}, so every {'phrase' if phrases else 'token'} would be a hit. Lower it."
+            )
         for task, spec in specs.items():
             for item in items[task]:
                 with about(f"item {quote(item.id)}"):
                     if labelled := self._label(task, spec, item):
                         self.labelled.append(labelled)
                     else:
-                        self.dropped[item.id] = "no intermediate is one token"
+                        self.dropped[item.id] = f"no intermediate is {known}"
         if not self.labelled:
-            raise InputError("no item has an intermediate that is one token of this model. Use shorter words.")
+            remedy = ". Give 'items' that have its phrases" if phrases else " of this model. Use shorter words"
+            raise InputError(f"no item has an intermediate that is {known}{remedy}.")
 
     def _label(self, task: str, spec: TaskSpec, item: Item) -> Labelled | None:
         """Prepare one item, or return None if none of its intermediates is one token."""
@@ -99,7 +123,7 @@ class TaskItems:
             return None
         question = LabelledPrompt(item.id, ids, position, tuple(words.values()))
         cluster = item.id if item.cluster is None else f"{task}/{item.cluster}"
-        return Labelled(task, question, tuple(words), target, cluster, digest(prompt.strip())[:12])
+        return Labelled(task, question, tuple(words), target, cluster, prompt_key(prompt))
 
     def masked(self, scored: Iterable[LabelledPrompt]) -> Ids:
         """Return the tokens that no ranking counts. Those that spell a word which is looked for are spared."""

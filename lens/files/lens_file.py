@@ -1,11 +1,12 @@
 """Lens files: our own safetensors, and the torch, safetensors and npz files of other tools.
 
-In each, a matrix is `[d, d]`, with rows for the target layer and columns for layer l, the output of block l.
+In each, a matrix is `[d, d]`, with rows for the target layer and columns for layer l, the output of block l. Only a
+template lens differs: see `template_file.py`.
 """
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from .containers import Container, open_container, open_safetensors
 from .matrix_layouts import find_matrices
 from .metadata import Metadata, read_sidecars
 from .sidecars import MLX_SUMS
+from .template_file import holds_templates, read_templates
 
 FORMAT_VERSION = 1
 
@@ -39,6 +41,10 @@ class LensFile:
     """The models that other keys of the file name, in contradiction to `model`."""
     doubts: tuple[str, ...] = ()
     """What is odd about the file, though it can be used."""
+    phrases: tuple[str, ...] = ()
+    """Of a template lens, the phrase of each row of its matrices."""
+    fitted_texts: Iterable[int] = ()
+    """Of a template lens of ours, a hash of each text that it was fitted on."""
 
     @property
     def models(self) -> list[str]:
@@ -48,7 +54,7 @@ class LensFile:
     @property
     def width(self) -> int:
         """The hidden size of the model that it is for."""
-        return len(next(iter(self.matrices.values())))
+        return next(iter(self.matrices.values())).shape[-1]
 
     @property
     def warnings(self) -> list[str]:
@@ -79,13 +85,15 @@ def read_lens(path: Path | str) -> LensFile:
         raise InputError(f"there is no file {str(path)!r}" + (", only a folder." if path.is_dir() else "."))
     with about(repr(str(path))):
         file = open_container(path)
+        if holds_templates(file):
+            return _read_template_lens(file, path)
         lens = _read_ours(file) if _is_ours(file) else _read_theirs(file, path)
         if not lens.matrices:
             raise InputError("not a lens: it has no matrix 'J' for any layer.")
         for layer, matrix in lens.matrices.items():
-            if matrix.shape != (lens.width, lens.width):
+            if matrix.shape != (square := (len(next(iter(lens.matrices.values()))),) * 2):
                 raise InputError(
-                    f"layer {layer} has the shape {list(matrix.shape)}, not {[lens.width] * 2}. "
+                    f"layer {layer} has the shape {list(matrix.shape)}, not {list(square)}. "
                     "A lens's matrices are square, and all of one size."
                 )
         return lens
@@ -94,6 +102,13 @@ def read_lens(path: Path | str) -> LensFile:
 def _is_ours(file: Container) -> bool:
     named = any(re.fullmatch(r"(J|sum|router|u)\.[0-9]+", str(key)) for key in file.entries)
     return named and ("format_version" in file.header or "recipe" in file.header)
+
+
+def _read_template_lens(file: Container, path: Path) -> LensFile:
+    (matrices, phrases), (model, *others) = read_templates(file, path), Metadata(file.header).models or [""]
+    recipe = _our_header(file)["recipe"] if "jsvc_phrases" in file.header else {}
+    texts = file.entries["text_hashes"].numpy() if "text_hashes" in file.entries else ()
+    return LensFile(matrices, "templates", model or None, "template", recipe, tuple(others), (), phrases, texts)
 
 
 def _read_ours(file: Container) -> LensFile:
@@ -146,6 +161,8 @@ def _warn_of_unused(names: list[str]) -> tuple[str, ...]:
 
 def write_lens(path: Path, lens: LensFile, layout: str) -> None:
     """Write a lens in our layout or the reference's, in float32, which loses nothing and can't overflow."""
+    if lens.phrases:
+        raise InputError("a template lens has only the layout that it is in. Copy it, or fit it with 'output'.")
     matrices = {layer: lens.matrix(layer).clone() for layer in sorted(lens.matrices)}
     if layout == "jsvc":
         write_matrices(path, "J", matrices, model=lens.model or "", method=lens.method or "", recipe=lens.recipe)
@@ -182,5 +199,9 @@ def write_matrices(
 ) -> None:
     """Write a lens (prefix `J`), or a fit's running sums, which under another prefix never pass for one."""
     tensors = {f"{prefix}.{layer}": matrix.float().contiguous() for layer, matrix in matrices.items()}
-    metadata = {"format_version": str(FORMAT_VERSION), "model": model, "method": method, "recipe": json.dumps(recipe)}
-    save_file(tensors, path, metadata)
+    save_file(tensors, path, our_metadata(model, method, recipe))
+
+
+def our_metadata(model: str, method: str, recipe: Mapping[str, Any]) -> dict[str, str]:
+    """Return the metadata of a safetensors file that we write."""
+    return {"format_version": str(FORMAT_VERSION), "model": model, "method": method, "recipe": json.dumps(recipe)}

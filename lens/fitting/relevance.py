@@ -21,13 +21,15 @@ from ..lm_head import norm_gain
 _BEFORE = ("input_layernorm", "post_attention_layernorm")
 _AROUND = (*_BEFORE, "pre_feedforward_layernorm", "post_feedforward_layernorm")
 # By the text model's type. Norms go by their role, because those of queries and keys are of the same class.
+# Mistral's and Phi-3's blocks are Llama's in all that the rules touch, and OLMo 2's are OLMo 3's.
 PUBLISHED_NORMS = {
-    **dict.fromkeys(["llama", "qwen2", "qwen3", "qwen3_5_text"], _BEFORE),
+    **dict.fromkeys(["llama", "mistral", "phi3", "qwen2", "qwen3", "qwen3_5_text"], _BEFORE),
     **dict.fromkeys(["gemma2", "gemma3_text", "gemma4_text"], _AROUND),
-    "olmo3": ("post_attention_layernorm", "post_feedforward_layernorm"),
+    **dict.fromkeys(["olmo2", "olmo3"], ("post_attention_layernorm", "post_feedforward_layernorm")),
 }
 # Ours: LayerNorm keeps its subtraction of the mean, and an MLP without a gate has nothing to halve.
-EXTENDED_NORMS = {"gpt2": ("ln_1", "ln_2")}
+EXTENDED_NORMS = {"gpt2": ("ln_1", "ln_2"), "gpt_neox": _BEFORE, "phi": ("input_layernorm",)}
+_ACTIVATIONS = "act_fn", "activation_fn", "act"
 
 
 class RelevanceRules:
@@ -40,10 +42,10 @@ class RelevanceRules:
                 norm = getattr(block, name)
                 gain = norm_gain(norm, len(norm.weight), norm.weight.device).detach()
                 self._hooks.append((norm, partial(_norm_rule, gain)))
-            if family == "gpt2":
-                self._hooks.append((block.mlp.act, _identity_rule))
-            else:
-                self._hooks += [(block.mlp.act_fn, _identity_rule), (block.mlp, _half_rule)]
+            activation = next(getattr(block.mlp, name) for name in _ACTIVATIONS if hasattr(block.mlp, name))
+            self._hooks.append((activation, _identity_rule))
+            if family in PUBLISHED_NORMS:
+                self._hooks.append((block.mlp, _half_rule))
 
     @contextmanager
     def applied(self) -> Iterator[None]:

@@ -12,22 +12,54 @@ NEVER = 1 << 62
 THINKING = {"<think>": "</think>", "<|channel>": "<channel|>"}
 """What opens and closes a block of thinking. The second pair is Gemma 4's."""
 
+START, CHANNEL, MESSAGE, END = "<|start|>", "<|channel|>", "<|message|>", "<|end|>"
+"""The tokens of gpt-oss's messages: `<|start|>assistant<|channel|>final<|message|>The text.<|end|>`."""
+REPLY_CHANNEL, THINKING_CHANNEL = "final", "analysis"
+
+
+@dataclass(frozen=True)
+class Channels:
+    """The token ids by which gpt-oss cuts its text into messages, each on a channel.
+
+    What is on the channel `final` is the reply, and all else is thinking. A message's header belongs to neither.
+    """
+
+    before_header: tuple[int, ...]
+    """The tokens that end a message's text."""
+    after_header: int
+    reply: tuple[int, ...]
+    """The tokens that name the reply's channel in a header."""
+
+    def spans(self, tokens: Sequence[int], start: int, thinking: bool) -> Spans:
+        """Return the positions of the thinking from `start` on, or else those of the reply."""
+        marks = {*self.before_header, self.after_header}
+        found, low, in_text, is_reply = [], 0, True, True
+        for high in (*(at for at, token in enumerate(tokens) if token in marks), len(tokens)):
+            found += [(max(low, start), high)] if in_text and is_reply != thinking and max(low, start) < high else []
+            if in_text := high < len(tokens) and tokens[high] == self.after_header:
+                is_reply = tuple(tokens[max(low - 1, 0) : high][: len(self.reply)]) == self.reply
+            low = high + 1
+        return tuple(found)
+
 
 @dataclass(frozen=True)
 class Chain:
     """The markers that tell thinking from reply in the text that a model writes, from position `start` on.
 
     `opener` and `closer` are the tokens round a block of thinking, and belong to neither. `open_at_start` says that the
-    prompt has already opened one.
+    prompt has already opened one. A model with `channels` has none of the three.
     """
 
     start: int
     opener: int | None = None
     closer: int | None = None
     open_at_start: bool = False
+    channels: Channels | None = None
 
     def spans(self, tokens: Sequence[int], thinking: bool) -> Spans:
         """Return the positions of the thinking in these tokens, or else those of the reply."""
+        if self.channels:
+            return self.channels.spans(tokens, self.start, thinking)
         found, at, inside = [], self.start, self.open_at_start
         while at < len(tokens):
             try:
@@ -103,8 +135,11 @@ def next_switch(places: Places, tokens: Sequence[int], position: int) -> int:
 
 def switching_tokens(places: Places) -> frozenset[int]:
     """Return the tokens at which a region of thinking or reply begins or ends."""
-    ends = (places.chain.opener, places.chain.closer) if isinstance(places, Region) else ()
-    return frozenset(token for token in ends if token is not None)
+    if not isinstance(places, Region):
+        return frozenset()
+    if channels := places.chain.channels:
+        return frozenset([*channels.before_header, channels.after_header])
+    return frozenset(token for token in (places.chain.opener, places.chain.closer) if token is not None)
 
 
 def steps_in(places: Places, tokens: Sequence[int], start: int, stop: int) -> list[int]:

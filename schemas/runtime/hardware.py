@@ -31,9 +31,13 @@ class Footprint:
     cache: int
     """The cache of a small batch of the job's trials, or a fit's activations."""
     heads: tuple[int, ...]
-    """The counts of attention and key-value heads, which ranks must divide. Empty if the model can't be sharded."""
+    """The counts of heads and experts, which ranks must divide. Empty if the model can't be sharded."""
     least_cache: int = 0
     """The cache of one run at the greatest length that a trial may reach."""
+    unsharded: int = 0
+    """The part of `weights`, within the blocks, that every tensor-parallel rank holds whole."""
+    unsharded_cache: bool = False
+    """Whether every tensor-parallel rank holds the whole cache."""
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,28 @@ class JacobianSums(NamedTuple):
 
 
 @dataclass(frozen=True)
+class PhraseText(Passage):
+    """One text of a template lens's fit, which stops just before its phrase."""
+
+    phrase: str
+
+
+@dataclass(frozen=True)
+class TemplateSetup(LensSetup):
+    """What a replica needs to sum the states of a template lens's texts."""
+
+
+class StateSums(NamedTuple):
+    """The last states of some texts at one layer, added up in float64: what a unit of a template lens returns."""
+
+    phrases: list[str]
+    sums: Any
+    """An array [phrases, d]."""
+    products: Any
+    """The sum of all the states' outer products, as an array [d, d]."""
+
+
+@dataclass(frozen=True)
 class LabelledPrompt:
     """A labelled item in tokens: a prompt, where it is read, and the spellings of each word that is looked for."""
 
@@ -152,3 +174,7 @@ class AssessSetup(LensSetup):
     terms: int
     positions: int
     seed: int
+    templates: tuple[str, ...] = ()
+    """The names of the template lenses. If there are any, every lens ranks phrases, and a word's id is a phrase's."""
+    first_tokens: Ids = ()
+    """Each phrase's first token, by which the other lenses score it."""

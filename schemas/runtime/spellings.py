@@ -1,5 +1,6 @@
 """Finds the single tokens that spell a word. Planning does it for a spec's words, and an engine for a function's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 _SMALL = (
@@ -13,6 +14,9 @@ _NAMES |= {str(20 + 10 * n): name for n, name in enumerate(_TENS.split())} | {"1
 
 class Spellings:
     """A tokenizer's first `vocabulary` tokens, looked up by word."""
+
+    entry = "single token"
+    """What a word must be in order to have an id, for messages."""
 
     def __init__(self, tokenizer: Any, vocabulary: int) -> None:
         self._tokenizer, self._vocabulary = tokenizer, vocabulary
@@ -41,3 +45,27 @@ class Spellings:
             whole = len(ids) == 1 and ids[0] < self._vocabulary and ids[0] != self._tokenizer.unk_token_id
             self._known[text] = ids[0] if whole else None
         return self._known[text]
+
+
+class PhraseSpellings(Spellings):
+    """A template lens's phrases, which take the place of tokens: a phrase's id is its row."""
+
+    entry = "phrase of the template lens"
+
+    def __init__(self, phrases: Sequence[str]) -> None:
+        self._phrases = phrases
+        self._rows: dict[str, list[int]] = {}
+        for row, phrase in enumerate(phrases):
+            self._rows.setdefault(tidy_phrase(phrase).casefold(), []).append(row)
+
+    def spellings(self, word: str, spaced: bool = True, named: bool = False) -> tuple[int, ...]:
+        """Return the rows of a phrase: as written first, and then in any other case."""
+        word = tidy_phrase(word)
+        forms = [word, _NAMES[word]] if named and word in _NAMES else [word]
+        rows = (row for form in forms for row in self._rows.get(form.casefold(), ()))
+        return tuple(sorted(rows, key=lambda row: self._phrases[row] != word))
+
+
+def tidy_phrase(phrase: str) -> str:
+    """Return a phrase with one space between its words, and none round them."""
+    return " ".join(phrase.split())

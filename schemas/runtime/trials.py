@@ -17,6 +17,7 @@ EngineName = Literal["hooked", "vllm"]
 # What is fetched of a model on the Hub.
 MODEL_FILES = ["*.json", "*.jinja", "merges.txt", "*.model"]
 WEIGHT_FILES = "model*.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 class Key(NamedTuple):
@@ -153,6 +154,18 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class AdapterSource:
+    """Where a replica finds a LoRA adapter."""
+
+    name: str
+    folder: str
+    weights: str
+    """The name of its file of weights."""
+    revision: str | None = None
+    """The Hub's commit, by which a node that lacks the folder fetches it."""
+
+
+@dataclass(frozen=True)
 class ModelSource:
     """Where a replica finds a model, and the precision in which to load it."""
 
@@ -163,6 +176,7 @@ class ModelSource:
     """The tokenizer's size. The head may have more rows, which are padding."""
     revision: str | None = None
     """The Hub's commit, by which a node that lacks the folder fetches it."""
+    adapter: AdapterSource | None = None
 
 
 @dataclass(frozen=True)
@@ -177,6 +191,8 @@ class GenerateSetup:
     """The tokens that a readout of words leaves out."""
     vectors: Mapping[str, Mapping[int, Any]] = field(default_factory=dict)
     """The vectors of probes and files, as arrays by name and layer."""
+    phrases: tuple[str, ...] = ()
+    """The phrases of a template lens, whose matrices have a row for each."""
 
 
 @dataclass(frozen=True)

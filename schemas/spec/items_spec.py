@@ -11,7 +11,18 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from ..errors import InputError, quote, suggest
-from ..fields.field_types import A_NUMBER_TOO, Count, Name, Positive, Section, SpecPath, Template, Text, Texts
+from ..fields.field_types import (
+    A_NUMBER_TOO,
+    Count,
+    Name,
+    Positive,
+    Section,
+    SpecPath,
+    Template,
+    Templates,
+    Text,
+    Texts,
+)
 from ..fields.template_syntax import parse_template
 
 
@@ -112,6 +123,19 @@ class OptionsSpec(Section):
         return self
 
 
+class OccurrencesSpec(Section):
+    """Phrases to find in each row. Each find is an item, with the `phrase` and the `text` that stops just before it."""
+
+    of: Annotated[Templates, Field(min_length=1)]
+    """The phrases, or templates of them. They are found as whole words, in the case in which they are written."""
+    field: Text = "text"
+    """The field that is searched."""
+    most: Positive | None = None
+    """The most items for one phrase. Default: no limit."""
+    characters: Positive = 2000
+    """The most characters that are kept of the text before a phrase."""
+
+
 class ItemsSpec(Section):
     """One source of rows, the fields to add to them, and which of them become items."""
 
@@ -152,8 +176,10 @@ class ItemsSpec(Section):
     """A SQL condition on the fields."""
     offset: Count = 0
     """Rows to skip."""
+    occurrences: OccurrencesSpec | None = Field(default=None, exclude_if=lambda given: given is None)
+    """Make an item of each place where a phrase occurs in the rows that `where` and `offset` leave."""
     limit: Positive | None = None
-    """The most rows to take."""
+    """The most items to take."""
     id: Texts = []
     """The fields that name an item. Default: the row's number."""
     cluster: Text | None = None

@@ -54,9 +54,11 @@ class ModelSpec(Section):
     id: Text
     """The model's id on the Hugging Face Hub, or its folder."""
     label: Text = ""
-    """Its name in the `model` column of the results, unique in the job. Default: the id."""
+    """Its name in the `model` column of the results, unique in the job. Default: the id, or `id+adapter`."""
     revision: Text | None = None
     """A branch, tag or commit on the Hub. Default: the newest, and on resuming the one recorded."""
+    adapter: Text | None = Field(default=None, exclude_if=lambda given: given is None)
+    """A LoRA adapter in peft's layout: its folder, or its id on the Hub, with or without `@revision`."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """The precision to run in. `auto` is bfloat16 on a GPU and float32 on a CPU."""
     parallel: Literal["auto", "tensor", "pipeline"] = "auto"
@@ -72,12 +74,16 @@ class ModelSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _label_by_id(cls, given: Any) -> Any:
-        return {"label": given["id"], **given} if isinstance(given, dict) and "id" in given else given
+        if not (isinstance(given, dict) and "id" in given):
+            return given
+        return {"label": f"{given['id']}+{given['adapter']}" if given.get("adapter") else given["id"], **given}
 
-    @field_validator("id")
+    @field_validator("id", "adapter")
     @classmethod
-    def _locate(cls, name: str, info: ValidationInfo) -> str:
+    def _locate(cls, name: str | None, info: ValidationInfo) -> str | None:
         """Turn a folder into an absolute path, which no Hub id is."""
+        if name is None:
+            return None
         folder = absolute(name, info)
         return str(folder) if folder.is_dir() or name.startswith((".", "/", "~")) else name
 

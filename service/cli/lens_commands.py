@@ -90,6 +90,7 @@ def info(source: str, model: str | None, store: str | None, as_json: bool) -> No
         "method": file.method,
         "layers": layers,
         "width": file.width,
+        **({"phrases": len(file.phrases)} if file.phrases else {}),
         "dtype": str(file.matrices[layers[0]].dtype).removeprefix("torch."),
         **{key: file.recipe.get(key) for key in ("n_prompts", "target", "max_tokens", "skip_first")},
     }
@@ -143,7 +144,7 @@ def convert(
 
 
 def _warnings(file: "LensFile") -> list[str]:
-    return file.warnings if file.model else [*file.warnings, f"The lens {NAMES_NO_MODEL}"]
+    return file.warnings if file.model or file.phrases else [*file.warnings, f"The lens {NAMES_NO_MODEL}"]
 
 
 def _open(source: str, model: str | None, store: str | None) -> "LensFile":

@@ -72,7 +72,7 @@ class InProcessRunner:
         return hardware
 
     def run(self, model_run: ModelRun[Any], stage: Stage) -> RunnerEvents:
-        wanted = stage.setup, stage.matrices, model_run.checkpoint.revision
+        wanted = stage.setup, stage.matrices, model_run.checkpoint.weights_identity
         yield loading_event(model_run, stage, self._site.placement, self._can_reuse(self._settings(*wanted)))
         try:
             hardware = self.load(*wanted)

@@ -74,7 +74,9 @@ class RayRunner:
         from .ray_pool.pool import Pool
 
         cores = cores_each(placement, self._nodes.possible(), model_run.spec.replicas)
-        config = ReplicaConfig(stage.setup, stage.matrices, placement, cores, revision=model_run.checkpoint.revision)
+        config = ReplicaConfig(
+            stage.setup, stage.matrices, placement, cores, revision=model_run.checkpoint.weights_identity
+        )
         for kind, loading, failure in self._failures:  # Each kind of stage has checks of its own.
             if kind is type(stage.setup) and config.loading.covers(loading):
                 return failure

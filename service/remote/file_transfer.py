@@ -17,7 +17,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ...lens.files.sidecars import sidecar_names
+from ...lens.files.sidecars import names_beside
 from ...schemas.errors import InputError, RunError
 from ...schemas.fields.vector_sources import VectorFile
 from ...schemas.loading.spec_files import WrittenSpecs
@@ -83,7 +83,7 @@ def send_spec_files(head: JobsApiClient, written: WrittenSpecs) -> tuple[dict[st
     send = cache(lambda path: send_file(head, path))
 
     def add(path: Path) -> Path:
-        sidecars = {name: send(path.with_name(name)) for name in sidecar_names(path) if path.with_name(name).is_file()}
+        sidecars = {name: send(path.with_name(name)) for name in names_beside(path) if path.with_name(name).is_file()}
         files.append({"path": str(path), "pieces": send(path), "sidecars": sidecars} if path.is_file() else None)
         return path
 

@@ -11,6 +11,7 @@ from ...jobs.experiment.plan.model_resources import ModelResources
 from ...jobs.experiment.plan.trial_plan import TrialPlan
 from ...jobs.experiment.stored_functions import check_calls
 from ...jobs.resources.checkpoint import Checkpoint
+from ...jobs.resources.weights.model_support import check_hooked_engine_runs
 from ...schemas.errors import InputError, RunError, about, quote
 from ...schemas.fields.doses import as_written
 from ...schemas.functions.function_spec import FunctionReader, calls_in
@@ -38,6 +39,7 @@ class TryRunner:
         self._runner, self._is_ready = InProcessRunner(), False
         with about("model"):
             checkpoint = Checkpoint(spec.chosen_models[0], None, any(node.cards for node in self._runner.nodes()))
+            check_hooked_engine_runs(checkpoint.read_config())
         self._read_resources = partial(ModelResources, spec, checkpoint, Store(store), {})
         self.resources = self._read_resources()
         self._hashes: dict[int, str] | None = None
@@ -59,8 +61,9 @@ class TryRunner:
             if before not in (None, self._hashes):
                 warnings.warn("The lens has changed in its file, and tries now use the new one.", stacklevel=5)
             lens, checkpoint = self.resources.lens, self.resources.checkpoint
-            setup = GenerateSetup(checkpoint.source, lens.spec.fold_gain, lens.spec.centre, self.resources.words.masked)
-            self._runner.load(setup, lens.matrices(self._hashes), checkpoint.revision)
+            options = lens.spec.fold_gain, lens.spec.centre, self.resources.words.masked
+            setup = GenerateSetup(checkpoint.source, *options, phrases=lens.phrases)
+            self._runner.load(setup, lens.matrices(self._hashes), checkpoint.weights_identity)
             self._is_ready = True
         assert isinstance(self._runner.engine, HookedEngine)
         return self._runner.engine

@@ -110,7 +110,7 @@ class Workbench:
             assert output.recordings
             planned, readings = self._runner.plan.readouts[trial.item, FORMAT], output.recordings.readings
             words, projected = [given[name] for name in planned.concepts], _by_layer(readings, "projections")
-            grid = grid_fields(trial.prompt_ids, readings, words, resources.words.texts)
+            grid = grid_fields(trial.prompt_ids, readings, words, resources.words.texts, resources.lens.phrases)
             projections = {
                 given[name]: {layer: values[:, n].tolist() for layer, values in projected.items()}
                 for n, name in enumerate(planned.probes)

@@ -43,8 +43,10 @@ class Plain:
         self.model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
         decoder = self.model.get_decoder()
         self.blocks = decoder.h if hasattr(decoder, "h") else decoder.layers
-        self.norm = decoder.ln_f if hasattr(decoder, "ln_f") else decoder.norm
-        self.rows = self.model.lm_head.weight[:vocabulary].detach()
+        names = "norm", "ln_f", "final_layer_norm", "final_layernorm"
+        self.norm = next(getattr(decoder, name) for name in names if hasattr(decoder, name))
+        self.head = self.model.get_output_embeddings()
+        self.rows = self.head.weight[:vocabulary].detach()
         if centre:
             self.rows = self.rows - self.rows.mean(0)
         self.matrices, self.vocabulary, self.vectors, self.runs = matrices, vocabulary, vectors, {}
@@ -87,7 +89,7 @@ class Plain:
         return output
 
     def lens_scores(self, layer, hidden):
-        return self.model.lm_head(self.norm(hidden.float() @ self.matrices[layer].T))[..., : self.vocabulary]
+        return self.head(self.norm(hidden.float() @ self.matrices[layer].T))[..., : self.vocabulary]
 
     def columns(self, layer, tokens, vectors=None):
         if vectors:

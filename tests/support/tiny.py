@@ -94,15 +94,55 @@ FAMILIES = {
     ),
 }
 
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+NO_HEAD_DIM = {key: value for key, value in COMMON.items() if key != "head_dim"}
+LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.5] * 4, "long_factor": [9.0] * 4}
+QWEN35_MOE = {key: value for key, value in QWEN35.items() if key != "intermediate_size"}
+
+# These differ from the families above only within their blocks, so the tests of the engine's other parts skip them.
+MORE_FAMILIES = {
+    "mistral": lambda: hf.MistralConfig(**COMMON, sliding_window=WINDOW),
+    "qwen2.5": lambda: hf.Qwen2Config(**COMMON),
+    "qwen3-moe": lambda: hf.Qwen3MoeConfig(**COMMON, **EXPERTS),
+    "qwen3.5-moe": lambda: hf.Qwen3_5MoeTextConfig(**QWEN35_MOE, **EXPERTS, shared_expert_intermediate_size=16),
+    "gpt-oss": lambda: hf.GptOssConfig(
+        **COMMON,
+        **SLIDING,
+        num_local_experts=4,
+        num_experts_per_tok=2,
+        rope_parameters={"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 64},
+    ),
+    "olmo2": lambda: hf.Olmo2Config(**COMMON),
+    "olmo3": lambda: hf.Olmo3Config(**COMMON, **SLIDING),
+    "phi2": lambda: hf.PhiConfig(**NO_HEAD_DIM),
+    "phi3": lambda: hf.Phi3Config(**NO_HEAD_DIM, original_max_position_embeddings=64, rope_parameters={**LONGROPE}),
+    "gpt-neox": lambda: hf.GPTNeoXConfig(**{key: value for key, value in NO_HEAD_DIM.items() if "key" not in key}),
+}
+ALL_FAMILIES = FAMILIES | MORE_FAMILIES
+
 # The checkpoints of Gemma and GPT-2, and the small ones of the other families, use the embedding as their head.
 TIED = [f"{family}-tied" for family in FAMILIES]
 
 
 def config_of(name):
-    """The configuration for a name in FAMILIES or TIED."""
-    config = FAMILIES[name.removesuffix("-tied")]()
+    """The configuration for a name in ALL_FAMILIES or TIED."""
+    config = ALL_FAMILIES[name.removesuffix("-tied")]()
     config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = name in TIED
     return config
+
+
+def widened(family):
+    """A family's configuration with heads of 64 dimensions, since vLLM's kernels take no narrower ones."""
+    settings = (config := ALL_FAMILIES[family]()).to_dict()
+    if family == "gpt2":
+        return type(config)(**settings | {"n_embd": 256})
+    wider = {"hidden_size": 256, "intermediate_size": 128, "moe_intermediate_size": 64, "head_dim": 64}
+    wider |= {"linear_key_head_dim": 32, "linear_value_head_dim": 32, "query_pre_attn_scalar": 64}
+    settings |= {key: value for key, value in wider.items() if key in settings}
+    rope = settings["rope_parameters"]
+    rope |= {key: value * 8 for key, value in rope.items() if key.endswith(("short_factor", "long_factor"))}
+    rope |= {"mrope_section": [6, 5, 5]} if "mrope_section" in rope else {}
+    return type(config)(**settings)
 
 
 def tokenizer(template=TEMPLATE):
@@ -119,7 +159,7 @@ def tokenizer(template=TEMPLATE):
     )
 
 
-def save_model(folder, config, seed=0, template=TEMPLATE):
+def save_model(folder, config, seed=0, template=TEMPLATE, std=0.2):
     torch.manual_seed(seed)
     wrapped = config.get_text_config() is not config
     model = (hf.AutoModelForImageTextToText if wrapped else hf.AutoModelForCausalLM).from_config(config)
@@ -127,10 +167,12 @@ def save_model(folder, config, seed=0, template=TEMPLATE):
         for name, parameter in model.named_parameters():
             if name.endswith("A_log"):
                 parameter.uniform_(-4, -1)  # With the default the recurrent state forgets at once.
+            elif name.endswith("sinks"):
+                parameter.uniform_(-1, 3)
             elif parameter.ndim == 1:
                 parameter.add_(0.3 * torch.randn_like(parameter))  # A gain of one would hide a doubled norm.
             else:
-                parameter.normal_(std=0.2)
+                parameter.normal_(std=std)
         model.get_output_embeddings().weight[VOCABULARY:] *= 50  # Padding rows would win every ranking.
     model.save_pretrained(folder)
     tokenizer(template).save_pretrained(folder)

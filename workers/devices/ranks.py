@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Callable
 from datetime import timedelta
 
 import torch
 from torch import Tensor, distributed
 
 from ...lens.lm_head import VocabularyShard
+from ...schemas.errors import InputError
 from ...schemas.runtime.hardware import Site
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -50,6 +52,22 @@ def share() -> VocabularyShard | None:
         return gathered
 
     return VocabularyShard(distributed.get_rank(), distributed.get_world_size(), exchange) if sharded() else None
+
+
+def from_the_first(work: Callable[[], str]) -> str:
+    """Do some work on the first rank alone, and give every rank its result, or raise its refusal on every rank."""
+    if not sharded():
+        return work()
+    outcome: list[str | InputError] = [""]
+    if distributed.get_rank() == 0:
+        try:
+            outcome = [work()]
+        except InputError as refusal:
+            outcome = [refusal]
+    distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
+    if isinstance(outcome[0], InputError):
+        raise outcome[0]
+    return outcome[0]
 
 
 def minimum(*values: int) -> list[int]:

@@ -53,20 +53,24 @@ def _layouts(model: ModelSpec, heads: Sequence[int], most: int, gpu: bool) -> li
         elif model.parallel == "pipeline" or (model.parallel == "auto" and gpu):
             found.append(("pipeline", count))
     if not found and not heads:
-        raise InputError("transformers can't shard this family. Use `parallel: pipeline`, or one device.")
+        raise InputError(
+            "transformers can't shard this family, or weights quantised like these. "
+            "Use `parallel: pipeline`, or one device."
+        )
     if not found:
         dividing = [count for count in range(1, min(heads) + 1) if not any(number % count for number in heads)]
         raise InputError(
-            f"its {' and '.join(map(str, heads))} heads (of queries, and of keys) don't divide among {counts[-1]} "
-            f"ranks. Set 'devices' to one of {quote(dividing)}, or use `parallel: pipeline`."
+            f"its {' and '.join(map(str, heads))} heads (of queries and of keys) or experts don't divide among "
+            f"{counts[-1]} ranks. Set 'devices' to one of {quote(dividing)}, or use `parallel: pipeline`."
         )
     return found
 
 
 def _estimate(footprint: Footprint, parallel: str | None, count: int, gpu: bool, cache: float) -> Placement:
-    shared = footprint.weights + max(int(cache * footprint.cache), footprint.least_cache)
+    shared = footprint.weights + (cached := max(int(cache * footprint.cache), footprint.least_cache))
     if parallel == "tensor":
-        return Placement("tensor", count, gpu, shared // count + footprint.head + footprint.lens)
+        whole = footprint.unsharded + cached * footprint.unsharded_cache
+        return Placement("tensor", count, gpu, (shared - whole) // count + whole + footprint.head + footprint.lens)
     return Placement("pipeline" if parallel else "single", count, gpu, (shared + footprint.lens) // count)
 
 

@@ -89,7 +89,8 @@ class HookedEngine:
 
     def use_graphs(self, graphs: Graphs) -> None:
         """Turn CUDA graphs on, if they give just what eager steps give on a few trials of each kind."""
-        if not self._kernel.can_be_captured:
+        # Most cards learn each expert's tokens by way of the host, or else copy an expert's weights for every token.
+        if not self._kernel.can_be_captured or self._adapter.has_experts:
             return
         trials = trials_to_compare(self._adapter, self._lens)
         self.graphs, reason = graphs, "a captured step differs from an eager one"

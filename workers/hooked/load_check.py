@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from ...lens.lens import Lens
+from ...lens.template_lens import TemplateLens
+from ...schemas.edits.ablate import Ablate
 from ...schemas.edits.ablate_top import AblateTop
 from ...schemas.edits.interface.edit import Edit
 from ...schemas.edits.matched_random import MatchedRandom
@@ -46,7 +48,9 @@ def trials_to_compare(adapter: ModelAdapter, lens: Lens) -> list[Trial]:
     """Return clean, ablated and control trials that end at different steps, for the check of captured steps."""
     arms: list[Edit | None] = [None]
     if layers := sorted(range(len(adapter.blocks)) if lens.matrices is None else lens.matrices)[-2:]:
-        arms += [ablation := AblateTop(tuple(layers), ((0, 99),), k=2, guard=2), MatchedRandom(ablation, "applied", 0)]
+        place = tuple(layers), ((0, 99),)
+        ablation = Ablate(*place, (0,)) if isinstance(lens, TemplateLens) else AblateTop(*place, k=2, guard=2)
+        arms += [ablation, MatchedRandom(ablation, "applied", 0)]
     return [
         Trial(Key(str(length), "check", str(arm)), tuple(range(length)), Decoding(2 * length), edit)
         for length in (3, 4, 5)

@@ -15,6 +15,7 @@ from torch.nn import functional
 from ...lens import band_statistics
 from ...lens.decomposition import Dictionary, decompose, occupancy
 from ...lens.projection import orthonormalise
+from ...lens.template_lens import cosines
 from ...schemas.runtime.lens_trials import AssessmentRow, AssessSetup, LabelledPrompt, MeasureTrial
 from ..model.model_adapter import hidden_of
 from .plain_forward import read_question, states_of
@@ -60,6 +61,18 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         mask[list(self._setup.masked)] = -torch.inf
         return mask
 
+    def _ranked(self, lens: str, layer: int, states: Tensor, items: Sequence[str]) -> Tensor:
+        """Return the scores that recall ranks: those of tokens, or in an assessment of templates those of phrases."""
+        setup, matrix = self._setup, self._matrix(lens, layer)
+        if not setup.templates:
+            return self._logits(states, matrix, items) + self._mask
+        if lens in setup.templates:
+            scores = cosines(states.to(matrix), matrix)
+        else:
+            scores = self._logits(states, matrix, items)[:, list(setup.first_tokens)]
+        # Phrases with one first token tie, and to rank them all first would flatter the lens.
+        return -scores.argsort(dim=1, descending=True, stable=True).argsort(1)
+
     def _rank(self, questions: Sequence[LabelledPrompt]) -> Steps[dict[str, Any]]:
         """Return each question's greedy token, and its ranks by lens, word and layer."""
         setup, device, by_question, outputs = self._setup, self._adapter.device, [], dict[str, Any]()
@@ -75,7 +88,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         for lens in setup.lenses:
             ranks = []
             for layer, at_layer in zip(setup.layers, states, strict=True):
-                logits = self._logits(at_layer, self._matrix(lens, layer), list(outputs)) + self._mask
+                logits = self._ranked(lens, layer, at_layer, list(outputs))
                 above = (row > row[ids].amax(1, keepdim=True) for row, ids in zip(logits, spellings, strict=True))
                 ranks.append(1 + torch.cat([higher.sum(1, dtype=torch.int32) for higher in above]))
                 yield None

@@ -13,18 +13,14 @@ from torch import Tensor, nn
 from ...lens.axes import Float, Int
 from ...lens.cpu.products import plain_linear
 from ...lens.lm_head import LMHead
-from ...schemas.errors import InputError, quote
+from ...schemas.errors import InputError
+from ...schemas.runtime import families
 from ..devices import ranks
-
-_LAYER_TYPES = {"full_attention", "sliding_attention", "linear_attention"}
 
 
 def unsupported(model: Any, reason: str) -> InputError:
     """Return the error that refuses this model's family."""
-    return InputError(
-        f"the model family {quote(model.config.model_type)} is not supported: {reason}. "
-        "Llama, Qwen3, Qwen3.5, Gemma 2, 3 and 4, and GPT-2 are."
-    )
+    return families.unsupported(model.config, reason)
 
 
 class ModelAdapter:
@@ -35,8 +31,8 @@ class ModelAdapter:
         self.text = model.get_decoder()  # Deeper, in a multimodal wrapper.
         self.config = self.text.config
         self.blocks: nn.ModuleList = self._find("layers", "h")
-        norm = self._find("norm", "ln_f", "final_layer_norm")
-        self.head = LMHead(norm, model.get_output_embeddings(), vocabulary, ranks.share())
+        norm = self._find("norm", "ln_f", "final_layer_norm", "final_layernorm")
+        self.head = LMHead(norm, _plain_head(model.get_output_embeddings(), norm), vocabulary, ranks.share())
         self.device = self.head.weight.device
         if ranks.sharded():
             _gather_embeddings(self.text, model.get_output_embeddings().weight, self.head.weight)
@@ -47,12 +43,15 @@ class ModelAdapter:
         default = ["sliding_attention" if window else "full_attention"] * len(self.blocks)
         self.layer_types: list[str] = getattr(self.config, "layer_types", None) or default
         self.windows: list[int | None] = [window if kind == "sliding_attention" else None for kind in self.layer_types]
-        if unknown := set(self.layer_types) - _LAYER_TYPES:
-            raise unsupported(model, f"it has layers of the type {quote(min(unknown))}")
+        families.check_layer_types(model.config)
+        self.has_experts = bool(families.expert_count(self.config))
 
         self._rotary = getattr(self.text, "rotary_emb", None)
-        rope = str(getattr(self._rotary, "rope_type", ""))
-        if "dynamic" in rope or "longrope" in rope:
+        rope = getattr(self._rotary, "rope_type", "")
+        if self._rotary and rope in ("dynamic", "longrope"):
+            # No trial is long enough to change their angles, and looking for one would make every step wait.
+            self._rotary.rope_type = "default"
+        elif "dynamic" in str(rope) or "longrope" in str(rope):
             raise unsupported(model, f"its rotary embedding, {rope}, would change with the longest row of a batch")
         self._rotary_by_type = bool(self._rotary and "layer_type" in inspect.signature(self._rotary.forward).parameters)
         self.shares_keys = "shared_kv_states" in inspect.signature(self.blocks[0].forward).parameters
@@ -95,6 +94,18 @@ class ModelAdapter:
             for layer, block in enumerate(arguments):
                 block["per_layer_input"] = inputs[:, :, layer]
         return arguments
+
+
+def _plain_head(head: Any, norm: Any) -> nn.Linear:
+    """Return the unembedding as a plain matrix. One that is quantised, or has an adapter, is read by applying it."""
+    if type(head) is nn.Linear:
+        return head
+    like = next(norm.parameters())
+    with torch.no_grad():
+        identity = torch.eye(len(like), dtype=like.dtype, device=like.device)
+        bias = head(torch.zeros_like(identity[:1]))[0]
+        weight = torch.cat([(head(rows) - bias).T for rows in identity.split(256)], dim=1)
+    return plain_linear(weight, bias if bias.any() else None)
 
 
 def _gather_embeddings(text: nn.Module, sharded_head: Tensor, head: Tensor) -> None:

@@ -1,24 +1,32 @@
 """Loads a model's weights onto a replica's devices: whole, sharded by transformers, or split by accelerate."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.quantizers import AutoQuantizationConfig
 from transformers.utils import logging
 
 from ...schemas.errors import InputError, downloading, first_line, quote
-from ...schemas.runtime.hardware import Site
+from ...schemas.runtime.families import shares_out_experts
+from ...schemas.runtime.hardware import Placement, Site
+from ...schemas.runtime.quantisation import UNPACKED, quantisation_of, weight_bytes
 from ...schemas.runtime.trials import MODEL_FILES, WEIGHT_FILES, ModelSource
 from ...schemas.runtime.weight_files import missing_weights, weight_files
+from ..devices import ranks
+from .lora import fetch_adapter, with_adapter
 
 
 def fetch(source: ModelSource) -> ModelSource:
     """Download what this node lacks of the driver's model folder, and return the source with this node's folder."""
     folder = Path(source.folder)
+    source = replace(source, adapter=fetch_adapter(source.adapter)) if source.adapter else source
     if not (missing := missing_weights(folder)):
         return source
     if not source.revision:
@@ -46,10 +54,13 @@ def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
 
     `reserved` is the bytes that a pipeline leaves free on its first card, for the lens.
     """
+    if source.adapter and site.ranks > 1:
+        with merged_copy(source) as merged:
+            return load_model(merged, site)
     logging.disable_progress_bar()
     options = {"dtype": getattr(torch, source.dtype), "attn_implementation": "eager", "output_loading_info": True}
     try:
-        options |= _layout(source, site, reserved)
+        options |= _layout(source, site, reserved) | _dequantising(source)
         model, loading = AutoModelForCausalLM.from_pretrained(source.folder, **options)
     except torch.OutOfMemoryError:
         raise InputError(
@@ -60,16 +71,51 @@ def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
         raise InputError(f"the weights of {quote(source.name)} can't be loaded: {first_line(error)}") from error
     if missing := sorted(loading["missing_keys"]):
         raise InputError(f"model {quote(source.name)} has no weights for {quote(missing)}, which would be left random.")
+    for module in model.modules():
+        # On some CPUs bitsandbytes has a kernel that rounds to bfloat16, and silently passes no gradient.
+        if getattr(module, "support_avx512bf16_for_cpu", False):
+            module.support_avx512bf16_for_cpu = False
+    if source.adapter:
+        model = with_adapter(model, source.adapter)
     if site.placement.parallel == "pipeline" and not site.placement.gpu:
         _hook_as_on_cards(model, site.placement.devices)
     return model.eval().requires_grad_(False)
+
+
+@contextmanager
+def merged_copy(source: ModelSource) -> Iterator[ModelSource]:
+    """Yield a model without an adapter: itself, or a temporary folder in which the first rank has merged the two.
+
+    peft can't merge into sharded weights, and vLLM's own LoRA takes only some of peft's options.
+    """
+    if not source.adapter:
+        yield source
+        return
+    with ExitStack() as cleanup:
+
+        def merge() -> str:
+            folder = cleanup.enter_context(TemporaryDirectory(prefix="jsvc-merged-"))
+            load_model(source, Site(Placement("single", 1, False, 0))).save_pretrained(folder)
+            return folder
+
+        yield replace(source, folder=ranks.from_the_first(merge), adapter=None)
+        ranks.minimum(0)  # Every rank has read it.
+
+
+def _dequantising(source: ModelSource) -> dict[str, Any]:
+    """Return the option by which transformers unpacks the weights, for the methods that we don't leave packed."""
+    settings = quantisation_of(AutoConfig.from_pretrained(source.folder))
+    if settings.get("quant_method") not in UNPACKED:
+        return {}
+    return {"quantization_config": AutoQuantizationConfig.from_dict(settings | {"dequantize": True})}
 
 
 def _layout(source: ModelSource, site: Site, reserved: int) -> dict[str, Any]:
     if site.ranks > 1:
         from transformers.distributed import DistributedConfig
 
-        return {"distributed_config": DistributedConfig(tp_size=site.ranks)}
+        experts = {"ep_size": site.ranks} if shares_out_experts(AutoConfig.from_pretrained(source.folder)) else {}
+        return {"distributed_config": DistributedConfig(tp_size=site.ranks, **experts)}
     if site.placement.parallel != "pipeline":
         return {"device_map": site.device}
     with torch.device("meta"):
@@ -101,13 +147,10 @@ def device_map(model: Any, cards: int, reserved: int = 0) -> dict[str, int]:
         leaves = *parent.named_parameters(recurse=False), *parent.named_buffers(recurse=False)
         placed |= {prefix + name: 0 for name, _ in (*parent.named_children(), *leaves) if name != step}
         parent, prefix = getattr(parent, step), f"{prefix}{step}."
-    total = _bytes(model) + reserved
-    filled = total - _bytes(blocks)
-    for index, block in enumerate(blocks):
-        placed[f"{prefix}{index}"] = (filled + _bytes(block) // 2) * cards // total
-        filled += _bytes(block)
+    sizes = [weight_bytes(block, model.config, f"{prefix}{index}") for index, block in enumerate(blocks)]
+    total = weight_bytes(model, model.config) + reserved
+    filled = total - sum(sizes)
+    for index, size in enumerate(sizes):
+        placed[f"{prefix}{index}"] = (filled + size // 2) * cards // total
+        filled += size
     return placed
-
-
-def _bytes(module: nn.Module) -> int:
-    return sum(parameter.nbytes for parameter in module.parameters())

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -10,6 +10,7 @@ from ...schemas.errors import InputError, RunError, first_line, quote
 from ...schemas.runtime.hardware import Placement
 from ...schemas.runtime.trials import EngineProgress, Generation, Trial, Unit, VllmSetup
 from ..devices.links import check_vllm_links
+from ..model.model_loading import merged_copy
 from ..outputs import Detokenise, Outputs, ending
 from .vllm_settings import engine_arguments, engine_environment
 
@@ -27,8 +28,9 @@ class VllmEngine:
     def __init__(self, setup: VllmSetup, placement: Placement, detokenise: Detokenise) -> None:
         os.environ.update(engine_environment(placement, os.environ))
         self._detokenise, self._vocabulary = detokenise, setup.model.vocabulary
-        arguments = engine_arguments(setup, placement)
-        self._engine, self._batch = _start(setup.model.name, arguments), arguments["max_num_seqs"]
+        with merged_copy(setup.model) as model:
+            arguments = engine_arguments(replace(setup, model=model), placement)
+            self._engine, self._batch = _start(setup.model.name, arguments), arguments["max_num_seqs"]
         if placement.devices > 1:
             try:
                 check_vllm_links(self._engine)

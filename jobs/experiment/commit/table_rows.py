@@ -52,13 +52,15 @@ def edit_rows(output: Generation, words: Words) -> Iterator[pa.Table]:
         yield _table("edits", output, **_places(changes), share=shares, selected_ids=ids, selected_tokens=tokens)
 
 
-def readout_rows(trial: Trial, output: Generation, fingerprint: str, words: Words) -> pa.Table:
-    """Return a trial's table of `readouts`: the lens's top tokens at each layer and position."""
+def readout_rows(
+    trial: Trial, output: Generation, fingerprint: str, words: Words, lens_words: Words | None = None
+) -> pa.Table:
+    """Return a trial's table of `readouts`: the lens's top tokens, or phrases, at each layer and position."""
     assert output.recordings
     readings = output.recordings.readings
     places = _places(readings)
     token_ids = np.array(trial.prompt_ids)[places["position"]]
-    top_ids, top_tokens = _lists(np.concatenate([reading.top_ids for reading in readings]), words)
+    top_ids, top_tokens = _lists(np.concatenate([reading.top_ids for reading in readings]), lens_words or words)
     read = {"token_id": token_ids, "token": words.column.take(token_ids), "top_ids": top_ids, "top_tokens": top_tokens}
     return _table("readouts", output, **places, **read, edit_share=output.edit_share, fingerprint=fingerprint)
 

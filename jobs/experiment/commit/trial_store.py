@@ -52,13 +52,13 @@ class TrialStore:
 
     def commit(self, unit: str, done: Sequence[tuple[Trial, Generation]], plan: TrialPlan) -> None:
         """Write a unit's rows. The side tables go first, since the main table's file is the commit."""
-        words, ranks = self._resources.words, list[pa.Table]()
-        edits = [table for _, output in done for table in edit_rows(output, words)]
+        words, lens_words, ranks = self._resources.words, self._resources.lens_words, list[pa.Table]()
+        edits = [table for _, output in done for table in edit_rows(output, lens_words)]
         main: Any
         if done[0][0].readout:
             for trial, output in done:
                 ranks += rank_rows(trial, output, plan.readouts[trial.item, trial.key.format], words)
-            main = pa.concat_tables(readout_rows(*pair, self.fingerprint(pair[0]), words) for pair in done)
+            main = pa.concat_tables(readout_rows(*pair, self.fingerprint(pair[0]), words, lens_words) for pair in done)
         else:
             main = [row for trial, output in done for row in self._rows(trial, output, plan)]
         for side, tables in (("edits", edits), ("ranks", ranks)):
@@ -107,7 +107,7 @@ class TrialStore:
     def fingerprint(self, trial: Trial) -> str:
         """Return a hash of all that decides the trial's output."""
         model, used = self._resources.checkpoint, self._resources.decisions([(trial.edit, trial.readout)])
-        return digest(model.revision, model.dtype, used, replace(trial, key=Key("", "", "")))
+        return digest(model.weights_identity, model.dtype, used, replace(trial, key=Key("", "", "")))
 
     def confirm(self, trial: Trial, row: dict[str, Any]) -> None:
         """Refuse a stored row whose item has changed. What the spec decides has been compared already."""

@@ -90,7 +90,7 @@ class ItemResolver:
         return places
 
     def word(self, template: str) -> int:
-        return self._resources.token(template, self._item)
+        return self._resources.lens_id(template, self._item)
 
     def words(self, templates: Sequence[str], spellings: str = "first") -> tuple[int, ...]:
         return self._resources.tokens(templates, self._item, spellings)
@@ -116,9 +116,10 @@ class ItemResolver:
         return self._resources.token(template, self._item, not (self.opens_a_reply or self.prompt.text[-1].isspace()))
 
     def random_words(self, number: int, avoided: Sequence[int]) -> tuple[int, ...]:
-        pool, drawn, draws = self._resources.words.pool, dict[int, None](), count()
+        pool, drawn, draws = self._resources.lens_words.pool, dict[int, None](), count()
         if number + len(avoided) > len(pool):
-            raise InputError(f"the model has too few one-token words to draw {number} others.")
+            few = "lens has too few phrases" if self._resources.lens.phrases else "model has too few one-token words"
+            raise InputError(f"the {few} to draw {number} others.")
         while len(drawn) < number:
             token = pool[random_key("words", self._job_seed, self.seed, self._item.id, next(draws)) % len(pool)]
             drawn |= {} if token in avoided else {token: None}
@@ -153,7 +154,8 @@ class ItemResolver:
         with about("track"):
             tracked = tuple(self.words(templates, "tracked") for templates in words.values())
             probes = {name: self.vectors(one.vectors, layers) for name, one in asked.track.items() if one.vectors}
-        readout = Readout(layers, (), asked.top, asked.vocabulary == "words", asked.guard, tracked, (*probes.values(),))
+        top = min(asked.top, len(self._resources.lens.phrases) or asked.top)
+        readout = Readout(layers, (), top, asked.vocabulary == "words", asked.guard, tracked, (*probes.values(),))
         concepts = {name: render_words(templates, self._item.fields) for name, templates in words.items()}
         return PlannedReadout(readout, positions, self._regions.chain, concepts, list(probes))
 

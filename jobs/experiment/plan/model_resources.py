@@ -10,7 +10,7 @@ from ....prompts.templates import render, render_words
 from ....prompts.words import Words
 from ....schemas.edits.interface.edit import Edit
 from ....schemas.edits.interface.edit_spec import PlacedSpec
-from ....schemas.errors import Unusable, about, quote
+from ....schemas.errors import InputError, Unusable, about, quote
 from ....schemas.fields.layers import Layers, Sweep, resolve_layers, window_starts
 from ....schemas.fields.vector_sources import VectorFile
 from ....schemas.runtime.recordings import Readout
@@ -39,6 +39,11 @@ class ModelResources:
         self._store, self._earlier = store, earlier
         self.start_afresh()
 
+    @property
+    def lens_words(self) -> Words:
+        """What the lens has directions for: the model's tokens, or a template lens's phrases."""
+        return self.lens.words or self.words
+
     def start_afresh(self) -> None:
         """Forget all that was planned, and every file of vectors, in order to plan another spec on the same lens."""
         self._probe = cache(lambda source: PlannedProbe(source, self.checkpoint, self._store, self._earlier))
@@ -54,28 +59,28 @@ class ModelResources:
         """The words of lists that have no token."""
 
     def token(self, template: str, item: Item, spaced: bool = True) -> int:
-        """Return the token of the word that a template gives for an item, or raise `Unusable`."""
-        word = render(template, item.fields)
-        if (token := self.words.token(word, spaced)) is None:
-            raise Unusable(f"{quote(word)} is no single token")
-        return token
+        """Return the model's token of the word that a template gives for an item, or raise `Unusable`."""
+        return _id_of(render(template, item.fields), self.words, spaced)
+
+    def lens_id(self, template: str, item: Item) -> int:
+        """Return the lens's id of the word that a template gives for an item, or raise `Unusable`."""
+        return _id_of(render(template, item.fields), self.lens_words, True)
 
     def tokens(self, templates: Sequence[str], item: Item, spellings: str) -> tuple[int, ...]:
-        """Return the tokens of the words that templates give for an item. Raise `Unusable` if none has a token.
+        """Return the lens's ids of the words that templates give for an item. Raise `Unusable` if none has one.
 
         `spellings` is `first`, `tracked` (all of a word's), `all` (a number's name too) or `each` (none skipped).
         """
         found: list[int] = []
-        words = render_words(templates, item.fields)
+        words, known = render_words(templates, item.fields), self.lens_words
         for word in words:
-            spelt = self.words.spellings(word, named=spellings == "all")
-            if not spelt and spellings == "each":
-                raise Unusable(f"{quote(word)} is no single token")
+            spelt = known.spellings(word, named=spellings == "all")
+            if not spelt and (spellings == "each" or len(words) == 1):
+                raise Unusable(f"{quote(word)} is no {known.entry}")
             found += spelt[:1] if spellings in ("first", "each") else spelt
         if templates and not found:
-            one = len(words) == 1
-            raise Unusable(f"{quote(words[0])} is no single token" if one else f"none of {quote(words)} is one token")
-        self.skipped.update(word for word in words if not self.words.spellings(word, named=spellings == "all"))
+            raise Unusable(f"none of {quote(words)} is {f'a {known.entry}' if self.lens.phrases else 'one token'}")
+        self.skipped.update(word for word in words if not known.spellings(word, named=spellings == "all"))
         return tuple(dict.fromkeys(found))
 
     def vectors(self, source: str | VectorFile, item: Item, layers: Sequence[int], as_stored: bool = False) -> str:
@@ -113,6 +118,8 @@ class ModelResources:
     def mark_used(self, edit: Edit | None, readout: Readout | None = None) -> None:
         """Note the lens layers and probes that a trial's edit and readout use, so that the replicas get them."""
         layers, probes = _used_by(edit, readout)
+        if self.lens.phrases:
+            _refuse_what_needs_tokens(edit, readout)
         if not self._lens_layers.issuperset(layers):
             self._lens_layers |= set(self.lens.resolve(sorted(layers)))
         self._probes.update(probes)
@@ -142,12 +149,28 @@ class ModelResources:
     def setup(self, masks: bool) -> tuple[GenerateSetup, Mapping[int, Any] | None]:
         """Return the hooked engine's setup and the lens's matrices. `masks` adds the tokens that readouts hide."""
         lens, masked = self.lens.spec, self.words.masked if masks else ()
-        setup = GenerateSetup(self.checkpoint.source, lens.fold_gain, lens.centre, masked, self.used_vectors())
+        source, vectors = self.checkpoint.source, self.used_vectors()
+        setup = GenerateSetup(source, lens.fold_gain, lens.centre, masked, vectors, self.lens.phrases)
         return setup, self.lens.matrices(self._hashes)
 
     def used_vectors(self) -> dict[str, ByLayer]:
         """Return the vectors of the probes and files in use, by name."""
         return {source: self._probe(source).vectors() for source in self._probes} | self.from_files
+
+
+def _id_of(word: str, known: Words, spaced: bool) -> int:
+    if (found := known.token(word, spaced)) is None:
+        raise Unusable(f"{quote(word)} is no {known.entry}")
+    return found
+
+
+def _refuse_what_needs_tokens(edit: Edit | None, readout: Readout | None) -> None:
+    """Refuse what compares a template lens's phrases with the model's own likeliest tokens."""
+    needs = [single.needs for single in edit.evaluated()] if edit else []
+    if any(need.top for need in needs):
+        raise InputError("ablate_top ranks tokens, and a template lens has phrases. Name them with `edit: ablate`.")
+    if any(need.guard for need in needs) or (readout and readout.guard):
+        raise InputError("'guard' spares tokens, and a template lens has phrases. Drop it.")
 
 
 def _used_by(edit: Edit | None, readout: Readout | None) -> tuple[set[int], list[str]]:

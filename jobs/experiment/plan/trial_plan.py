@@ -175,8 +175,8 @@ class TrialPlan:
     def _warn(self) -> None:
         self.warnings += self._scored.warnings if self._scored else []
         if skipped := sorted(self._resources.skipped):
-            count = len(skipped)
-            self.warnings.append(f"{count} words of lists are no single token, and are skipped: {quote(skipped)}.")
+            count, entry = len(skipped), self._resources.lens_words.entry
+            self.warnings.append(f"{count} words of lists are no {entry}, and are skipped: {quote(skipped)}.")
         places = {(key.item, key.format) for key in self.by_key} if self._spec.activations else set()
         if lacking := sorted({item for item, _ in places - self.activations.keys()}):
             self.warnings.append(

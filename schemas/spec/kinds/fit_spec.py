@@ -12,6 +12,8 @@ from ..items_spec import ItemsSpec
 from ..task_spec import RecallSpec, Tasks
 from .job_spec import JobSpec
 
+DEFAULT_RIDGE = 0.1
+
 
 def check_length(max_tokens: int, skip_first: int) -> None:
     """Refuse a passage length that leaves no position after the skipped ones."""
@@ -49,23 +51,28 @@ class ExpertsSpec(Section):
 
 
 class FitSpec(JobSpec):
-    """Fit a lens to a model. Each item's field `text` is one passage to fit on."""
+    """Fit a lens to a model. Each item's field `text` is one passage to fit on.
+
+    For a template lens, each item has a `phrase`, and a `text` that stops just before it.
+    """
 
     kind: Literal["fit"]
-    method: Literal["j", "r", "jpp"] = "j"
-    """The kind of lens: the mean Jacobian (`j`), the R-lens (`r`) or J++ (`jpp`)."""
+    method: Literal["j", "r", "jpp", "template"] = "j"
+    """The kind of lens: the mean Jacobian (`j`), the R-lens (`r`), J++ (`jpp`), or templates of phrases."""
     layers: Layers = "all"
-    """The layers that get a matrix. `all` is every one below the target."""
+    """The layers that get a matrix. `all` is every one below the target, or for templates every one."""
     target: Literal["last", "penultimate"] | Count = "last"
     """The layer whose output is differentiated, by name or number."""
     max_tokens: Positive = 128
-    """The most tokens taken from each passage."""
+    """The most tokens taken from each passage: its first, or for templates its last."""
     skip_first: Count = 16
     """The number of positions at the start of a passage that are left out."""
     rules: Literal["published", "extended"] = "published"
-    """The backward rules of `r` and `jpp`. GPT-2 has no published ones, and `extended` accepts ours."""
+    """The backward rules of `r` and `jpp`. Blocks with LayerNorm have no published ones: `extended` accepts ours."""
     experts: ExpertsSpec | None = None
     """The settings of `method: jpp`, which needs them."""
+    ridge: Annotated[float, Field(strict=True, gt=0, le=1e6)] | None = Field(None, exclude_if=lambda given: not given)
+    """For templates: what is added to the covariance's diagonal, as a share of that diagonal's mean. Default: 0.1."""
     tolerance: Annotated[float, Field(strict=True, gt=0, lt=1)] | None = None
     """Stop early once the standard error of every layer's matrix is this fraction of its norm."""
     group_size: Positive | None = None
@@ -92,5 +99,12 @@ class FitSpec(JobSpec):
             )
         if self.method != "jpp" and self.experts:
             raise InputError("'experts' is only for `method: jpp`. Set that, or drop it.")
-        check_length(self.max_tokens, self.skip_first)
+        if self.method != "template":
+            if self.ridge:
+                raise InputError("'ridge' is only for `method: template`. Set that, or drop it.")
+            check_length(self.max_tokens, self.skip_first)
+            return self
+        for name in ("target", "skip_first", "rules", "tolerance"):
+            if getattr(self, name) != FitSpec.model_fields[name].default:
+                raise InputError(f"{name!r} has no use in a template lens. Drop it.")
         return self

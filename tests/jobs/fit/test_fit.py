@@ -200,7 +200,7 @@ def test_a_jpp_fit_of_31b_parameters_is_planned_on_a_pair_of_48_gb_cards(spec_fo
     [
         ("j", {"skip_first": 60}, "items: no text has the 62 tokens that skip_first 60 needs"),
         ("r", {"model": "gpt2"}, "method: the family 'gpt2' has no published R rule"),
-        ("jpp", {"model": "mistral", "rules": "extended"}, "method: the family 'mistral' has no R rule"),
+        ("jpp", {"model": "mixtral", "rules": "extended"}, "method: the family 'mixtral' has no R rule"),
         ("jpp", {"experts": ...}, "J++ learns its experts' weights from labelled items"),
         ("jpp", {"method": "r"}, "'experts' is only for `method: jpp`"),
         ("jpp", {"experts.tasks.one": "gone.json"}, "experts: tasks: one: can't read"),
@@ -215,7 +215,7 @@ def test_a_jpp_fit_of_31b_parameters_is_planned_on_a_pair_of_48_gb_cards(spec_fo
 )
 def test_bad_input_exits_2_before_anything_is_written(method, changes, message, spec_for, tmp_path):
     if family := changes.get("model"):
-        config = tiny.FAMILIES["gpt2"]() if family == "gpt2" else transformers.MistralConfig(**tiny.COMMON)
+        config = tiny.FAMILIES["gpt2"]() if family == "gpt2" else transformers.MixtralConfig(**tiny.COMMON)
         changes = changes | {"model": outline(tmp_path / family, config)}
     result = jsvc("submit", save(tmp_path, changed(spec_for(method), changes)))
     assert result.exit_code == 2 and message in result.stderr and not (tmp_path / "results").exists()

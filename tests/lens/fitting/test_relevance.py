@@ -3,14 +3,12 @@ import tiny
 import torch
 import transformers
 from engines import prompt
+from family_table import having
 from torch.autograd.functional import jacobian
 
 from jsvc.lens.fitting.relevance import EXTENDED_NORMS, PUBLISHED_NORMS, RelevanceRules
 
-CONFIGS = {name: config for name, config in tiny.FAMILIES.items() if "wrapped" not in name} | {
-    "qwen2": lambda: transformers.Qwen2Config(**tiny.COMMON),
-    "olmo3": lambda: transformers.Olmo3Config(**tiny.COMMON),
-}
+CONFIGS = {family: tiny.ALL_FAMILIES[family] for family in having("rules")}
 
 
 def build(family):
@@ -42,7 +40,7 @@ def test_no_forward_value_changes_by_a_bit(family, dtype):
 def test_for_each_norm_and_mlp_of_a_block_the_modified_jacobian_takes_the_input_to_the_output(family):
     _, blocks, rules = build(family)
     names = [name for name, _ in blocks[0].named_children() if name.endswith("layernorm") or name.startswith("ln_")]
-    assert len(names) == (4 if "gemma" in family else 2)
+    assert len(names) == (4 if "gemma" in family else 1 if family == "phi2" else 2)
     for module in [getattr(block, name) for block in blocks for name in (*names, "mlp")]:
         x = torch.randn(tiny.WIDTH)
         with rules.applied():

@@ -3,12 +3,15 @@
 import runpy
 import uuid
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
 import tiny
 import torch
+from adapters import adapted, save_adapter
 from engines import EVERYWHERE, ablation, control, engine_for, every_edit, prompt, readings_of, setup_for, source, trial
+from family_table import lacking
 from in_process import run_unit
 
 from jsvc.schemas.runtime.hardware import Placement, Site
@@ -19,8 +22,7 @@ from jsvc.service.cluster.private import private_cluster
 from jsvc.workers.engine import start_engine
 from jsvc.workers.hooked.step.graphs import Graphs
 
-# transformers has no plan for GPT-2.
-SHARDED = [family for family in (*tiny.FAMILIES, *tiny.TIED) if "gpt2" not in family]
+SHARDED = [name for name in (*tiny.ALL_FAMILIES, *tiny.TIED) if name.removesuffix("-tied") not in lacking("ranks")]
 
 
 @pytest.fixture(scope="module", params=[False, pytest.param(True, marks=pytest.mark.pair)], ids=["gloo", "nccl"])
@@ -115,6 +117,15 @@ def test_two_ranks_replay_their_steps_or_go_without_graphs_together(family, fail
             assert warning is None and replays > 0
 
 
+@pytest.mark.parametrize("family", ["llama", "qwen3-tied"])
+def test_two_ranks_with_an_adapter_give_the_tokens_of_its_merged_weights(family, on_ranks, model_folder, tmp_path):
+    adapter, merged = save_adapter(tmp_path, model_folder(family))
+    trials = [trial(prompt(6), edit, str(n)) for n, edit in enumerate([None, ablation()])]
+    expected = [output.token_ids for output in engine_for(merged).generate(trials)]
+    for outputs in on_ranks(GenerateSetup(adapted(model_folder(family), adapter)), trials):
+        assert [output.token_ids for output in outputs] == expected
+
+
 def test_two_ranks_make_every_edit_and_read_a_chain_as_a_single_replica_does(on_ranks, model_folder):
     folder, ids, readout = model_folder("qwen3.5"), prompt(5), Readout((1, 4), EVERYWHERE, 3, True, 2, ((1, 40),))
     trials = [
@@ -130,8 +141,14 @@ def test_two_ranks_make_every_edit_and_read_a_chain_as_a_single_replica_does(on_
             assert ours.recordings.scores.logprobs == pytest.approx(theirs.recordings.scores.logprobs, abs=1e-4)
 
 
-@pytest.mark.parametrize("relevance", [False, True], ids=["j", "r"])
-@pytest.mark.parametrize("family", ["llama", "qwen3.5", "gemma4", "gemma3-wrapped-tied"])
+@pytest.mark.parametrize(
+    ("family", "relevance"),
+    [
+        *product(["llama", "qwen3.5", "gemma4", "gemma3-wrapped-tied"], [False, True]),
+        *product(["qwen3-moe", "qwen3.5-moe", "gpt-oss"], [False]),
+        *product(["olmo2", "phi2", "phi3", "gpt-neox"], [True]),
+    ],
+)
 def test_two_ranks_give_the_single_replicas_jacobians(family, relevance, on_ranks, model_folder):
     setup, passages = FitSetup(source(model_folder(family)), 5, 2, relevance), (Passage("a", prompt(9), (1, 3)),)
     expected, _ = run_unit(start_engine(setup, None, Site(Placement("single", 1, False, 0))), Unit("unit", passages))

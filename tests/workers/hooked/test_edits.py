@@ -34,18 +34,19 @@ def scored(ids, edit, name="arm"):
     return replace(trial(ids, edit, name, new=0), candidates=CANDIDATES, record_edits=True)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", tiny.ALL_FAMILIES)
 def test_every_edit_gives_the_plain_implementations_scores_and_tokens(family, model_folder):
     plain, engine = plain_for(model_folder(family)), engine_for(model_folder(family))
     prompts = [prompt(2), prompt(tiny.WINDOW + 3), prompt(tiny.WINDOW + 3, seed=1)]
-    trials = [scored(ids, edit, name) for ids in prompts for name, edit in {"clean": None, **every_edit(ids)}.items()]
+    asked_of = prompts if family in tiny.FAMILIES else prompts[1:2]
+    trials = [scored(ids, edit, name) for ids in asked_of for name, edit in {"clean": None, **every_edit(ids)}.items()]
     written = [trial(prompts[1], edit, f"{name}, written", new=3) for name, edit in every_edit(prompts[1]).items()]
     together = engine.generate(trials + written)
     for asked, output in zip(written, together[len(trials) :], strict=True):
         assert (output.token_ids, pytest.approx(output.edit_share, rel=2e-3)) == plain.generate(asked), asked.key
 
     engine.limits = replace(engine.limits, step_tokens=7, trials=9)  # The longer prompts now go through the cache.
-    pieces = engine.generate(trials[: len(trials) * 2 // 3]) if family in ("qwen3.5", "gemma4") else []
+    pieces = engine.generate(trials[: len(trials) * 2 // 3]) if family in ("qwen3.5", "gemma4", "gpt-oss") else []
     for asked, output in [*zip(trials, together, strict=False), *zip(trials, pieces, strict=False)]:
         logits, scores = plain.forward(asked.prompt_ids, asked.edit).logits[-1], output.recordings.scores
         # Log-probabilities, not ranks: a soft cap applied twice, or not at all, would leave the ranks.

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import tiny
 from engines import ablation, control, engine_for, every_edit, prompt, trial
+from family_table import having, lacking
 from tape import capture
 
 from jsvc.schemas.errors import RunError
@@ -30,16 +31,24 @@ def assert_same(found, expected):
     )
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3", "qwen3.5", "gemma2", "gemma3", "gemma4", "gpt2"])
+@pytest.mark.parametrize("family", having("graphs"))
 def test_a_few_graphs_with_no_wait_and_no_upload_carry_a_changing_batch(family, model_folder):
     engine = engine_for(model_folder(family))
     engine.limits = replace(engine.limits, trials=12)
-    trials = [arm for length in range(2, 9) for arm in arms(prompt(length), new=20 - length)]
+    trials = [
+        arm for length in range(2, 9 if family in tiny.FAMILIES else 4) for arm in arms(prompt(length), new=20 - length)
+    ]
     expected, graphs = engine.generate(trials), with_graphs(engine)
     assert engine.warning is None
     before = graphs.replays
     assert_same(engine.generate(trials), expected)
     assert graphs.replays - before > 2 * len(graphs._graphs) > 0
+
+
+@pytest.mark.parametrize("family", lacking("graphs"))
+def test_a_mixture_of_experts_is_never_captured(family, model_folder):
+    graphs = with_graphs(engine := engine_for(model_folder(family)))
+    assert not engine.graphs and not graphs.replays
 
 
 def test_every_edit_and_sampling_give_the_same_under_graphs(model_folder):

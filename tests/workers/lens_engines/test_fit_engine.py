@@ -42,7 +42,7 @@ def fit(fitter, *passages):
     return {layer: torch.tensor(sums.jacobians[0]) for layer, sums in sums_of(fitter, *passages)[0].items()}
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, "qwen3-moe", "gpt-oss", "gpt-neox"])
 def test_layer_l_is_the_jacobian_from_the_output_of_block_l(family, model_folder):
     plain, passages = Plain(model_folder(family), None, tiny.VOCABULARY), [prompt(SKIP + 2), prompt(20)]
     expected = {layer: sum(brute_force(plain, ids, layer).mean(0) for ids in passages) for layer in LAYERS}

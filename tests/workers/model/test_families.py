@@ -53,7 +53,7 @@ def test_tokens_equal_the_plain_implementations_where_the_embedding_is_the_head(
     assert [output.edit_share for output in outputs] == pytest.approx(shares, rel=1e-3) and any(shares)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", tiny.ALL_FAMILIES)
 def test_bfloat16_passes_the_check_and_edits_about_as_much_as_float32(family, model_folder):
     trials = [trial(prompt(40), edit, name, new=1) for name, edit in ARMS.items()]
     exact, rounded = (engine_for(model_folder(family), dtype).generate(trials) for dtype in ("float32", "bfloat16"))
@@ -62,7 +62,11 @@ def test_bfloat16_passes_the_check_and_edits_about_as_much_as_float32(family, mo
 
 @pytest.mark.parametrize(
     "config",
-    [hf.MistralConfig(**tiny.COMMON, sliding_window=tiny.WINDOW), hf.Qwen2Config(**tiny.COMMON)],
+    [
+        hf.OlmoConfig(**tiny.COMMON),
+        hf.MixtralConfig(**tiny.COMMON, num_local_experts=4),
+        hf.LlamaConfig(**tiny.COMMON, rope_parameters={"rope_type": "dynamic", "factor": 2.0}),
+    ],
     ids=lambda c: c.model_type,
 )
 def test_another_family_works_if_it_passes_the_check(config, tmp_path):
@@ -77,9 +81,8 @@ def test_another_family_works_if_it_passes_the_check(config, tmp_path):
     [
         (hf.GraniteConfig(**tiny.COMMON, embedding_multiplier=4.0), "'granite'.*logits differ"),
         (hf.BloomConfig(vocab_size=tiny.HEAD, hidden_size=32, n_layer=2, n_head=2), "'bloom'.*don't run"),
-        (hf.LlamaConfig(**tiny.COMMON, rope_parameters={"rope_type": "dynamic", "factor": 2.0}), "'llama'.*dynamic"),
     ],
-    ids=["other arithmetic", "other blocks", "dynamic rope"],
+    ids=["other arithmetic", "other blocks"],
 )
 def test_a_family_that_fails_the_check_is_refused_by_name(config, reason, tmp_path):
     with pytest.raises(InputError, match=reason):

@@ -20,9 +20,9 @@ def outline(config):
         return transformers.AutoModelForCausalLM.from_config(config)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", tiny.ALL_FAMILIES)
 def test_the_map_places_every_weight_with_whole_blocks_in_order_and_the_head_on_the_first_card(family):
-    model = outline(tiny.FAMILIES[family]())
+    model = outline(tiny.ALL_FAMILIES[family]())
     placed = device_map(model, 2)
     check_device_map(model, placed)
     blocks = [card for name, card in placed.items() if name[-1].isdigit()]
@@ -38,7 +38,7 @@ def test_the_cards_get_about_equal_bytes_counting_the_lens():
     assert held[0] == pytest.approx(held[1], rel=0.03)
 
 
-@pytest.mark.parametrize("family", ["qwen3.5-wrapped", "gemma3-wrapped-tied", "gemma4", "gpt2"])
+@pytest.mark.parametrize("family", ["qwen3.5-wrapped", "gemma3-wrapped-tied", "gemma4", "gpt2", "gpt-oss"])
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.pair)], ids=["cpu", "cards"])
 def test_a_pipeline_gives_the_single_replicas_tokens(family, gpu, model_folder):
     if gpu and torch.cuda.device_count() < 2:

@@ -47,14 +47,18 @@ def attend(
     metadata: AttentionMetadata,
     scaling: float | None = None,
     softcap: float | None = None,
+    s_aux: Float[Tensor, " heads"] | None = None,
     **_: Any,
 ) -> tuple[Float[Tensor, "1 tokens heads width"], None]:
-    """Attend over the cache, segment by segment. transformers calls this in place of its own attention function."""
+    """Attend over the cache, segment by segment. transformers calls this in place of its own attention function.
+
+    `s_aux` is its name for gpt-oss's attention sinks.
+    """
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     outputs = []
     for segment, shares in metadata.split(*(tensor[0].transpose(0, 1) for tensor in (query, key, value))):
         queries, keys, values = (share.transpose(1, 2) for share in shares)
-        mixed = segment.attend(metadata.layer, metadata.window, queries, keys, values, scale, softcap)
+        mixed = segment.attend(metadata.layer, metadata.window, queries, keys, values, scale, softcap, s_aux)
         outputs.append(mixed.transpose(1, 2))
     return metadata.join(outputs), None
 

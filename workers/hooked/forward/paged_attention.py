@@ -86,6 +86,7 @@ class PagedDecode(Segment):
         values: Tensor,
         scale: float,
         softcap: float | None = None,
+        sinks: Tensor | None = None,
     ) -> Tensor:
         keys, values = self.remember(layer, "keys", keys, window), self.remember(layer, "values", values, window)
         plan = _Reads(*(index.to(keys.device) for index in self._plans[window]))
@@ -106,6 +107,8 @@ class PagedDecode(Segment):
             functional.embedding_bag(plan.order, terms.flatten(1), plan.offsets, mode="sum")[: self.rows]
             for terms in (self._products(weights.to(values.dtype), values), weights.sum(3))
         )
+        if sinks is not None:
+            total = total + (sinks - highest[: self.rows].flatten(1)).exp()
         # The highest score adds 1 to its row's total, so only idle rows are clamped.
         return (mixed.unflatten(1, (total.shape[1], 1, -1)) / total.clamp(min=1)[:, :, None, None]).to(values.dtype)
 

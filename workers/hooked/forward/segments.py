@@ -76,8 +76,12 @@ class Segment(ABC):
         values: Float[Tensor, "rows shared_heads count width"],
         scale: float,
         softcap: float | None = None,
+        sinks: Float[Tensor, " heads"] | None = None,
     ) -> Float[Tensor, "rows heads count width"]:
-        """Store the new keys and values, and attend to them and to those before."""
+        """Store the new keys and values, and attend to them and to those before.
+
+        A head's sink is one more score in its softmax, which has no value.
+        """
         keys, values = self.remember(layer, "keys", keys, window), self.remember(layer, "values", values, window)
         # The heads that share a key become more queries for it, so that keys are never expanded.
         group = queries.shape[1] // keys.shape[1]
@@ -87,11 +91,15 @@ class Segment(ABC):
             # A card's kernel wants the rows of a bias aligned, and would otherwise copy it at every layer.
             bias = queries.new_zeros(*visible.shape[:3], keys.shape[2] + -keys.shape[2] % 16)[..., : keys.shape[2]]
             self._made[kind] = bias.masked_fill_(~visible, -torch.inf)
-        if softcap is None:
+        if softcap is None and sinks is None:
             mixed = functional.scaled_dot_product_attention(queries, keys, values, self._made[kind], scale=scale)
         else:
-            scores = softcap * torch.tanh(queries @ keys.mT * scale / softcap) + self._made[kind]
-            mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+            scores = queries @ keys.mT * scale
+            scores = (scores if softcap is None else softcap * torch.tanh(scores / softcap)) + self._made[kind]
+            if sinks is not None:
+                by_query = sinks.to(scores.dtype).view(-1, group).repeat_interleave(scores.shape[2] // group, dim=1)
+                scores = torch.cat([scores, by_query[..., None].expand(len(scores), -1, -1, -1)], dim=3)
+            mixed = scores.softmax(-1, dtype=torch.float32)[..., : keys.shape[2]].to(values.dtype) @ values
         return mixed.unflatten(2, (group, -1)).flatten(1, 2)
 
     def _stored(self, layer: int, name: str, new: Tensor, window: int | None) -> tuple[Tensor, list[Tensor]]:

@@ -55,7 +55,7 @@ class EditSite:
                 f"function's own source (it was asked for {quote(word)})"
             )
         if (direction := self._lens.word_direction(self.layer, str(word))) is None:
-            raise Unusable(f"{quote(word)} is no single token")
+            raise Unusable(f"{quote(word)} is no {self._lens.entry}")
         return direction.clone()
 
     @cached_property

@@ -1,0 +1,1 @@
+"""What planning checks of a model before any of its weights are fetched."""
