@@ -39,7 +39,7 @@ class Plan:
         self.waiting: list[Spec] = []
         """The specs that can't be planned at all yet."""
         for spec in specs:
-            if (spec.items.source.reads_store and spec is not specs[0]) or _uses(spec, self.provisional):
+            if (spec.reads_store and spec is not specs[0]) or _uses(spec, self.provisional):
                 self.provisional.add(spec.name)
             if spec.name not in self.provisional:
                 self._plan(spec)

@@ -1,8 +1,11 @@
 """`kind: assess`: a job that measures whether lenses can be trusted on a model."""
 
+from functools import partial
+
 from ...schemas.errors import about
 from ...schemas.runtime.records import JobRecord
 from ...schemas.spec.kinds.assess_spec import AssessSpec
+from ...storage.sql import select
 from ...storage.store import Store
 from ..job import Job
 from ..resources.checkpoint import Checkpoint
@@ -19,7 +22,8 @@ class AssessJob(Job[AssessSpec, AssessRun]):
         """`fits` are the earlier jobs of the spec file."""
         self._fits = fits
         with about("tasks" if spec.tasks else "items"):
-            self._tasks = read_tasks(spec.chosen_tasks) if "recall" in spec.measures else {}
+            from_store = partial(select, store, but=spec.name)
+            self._tasks = read_tasks(spec.chosen_tasks, from_store) if "recall" in spec.measures else {}
         super().__init__(spec, store, gpu, known)
         self.items = list(self.model_runs[0].items)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...prompts.items import Item, pin, read_items
+from ...prompts.sources.item_source import Select
 from ...prompts.templates import field_text
 from ...prompts.tokenising import tokenise_raw
 from ...prompts.words import Phrases, Words
@@ -44,12 +45,12 @@ def prompt_key(prompt: str) -> str:
     return digest(prompt.strip())[:12]
 
 
-def read_tasks(specs: Mapping[str, TaskSpec]) -> dict[str, list[Item]]:
-    """Return each task's items. An item's id becomes `task/id`."""
+def read_tasks(specs: Mapping[str, TaskSpec], select: Select | None = None) -> dict[str, list[Item]]:
+    """Return each task's items. An item's id becomes `task/id`. A `query` is run by `select`."""
     tasks = {}
     for name, spec in specs.items():
         with about(name):
-            items = read_items(pin(spec, None))
+            items = read_items(pin(spec, None), select)
         tasks[name] = [Item(f"{name}/{item.id}", _as_labelled(item.fields), item.cluster) for item in items]
     return tasks
 

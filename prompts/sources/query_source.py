@@ -14,7 +14,9 @@ class QuerySource(ItemSource):
 
     def blocks(self) -> list[ParquetBlock]:
         if not self.select:
-            raise InputError("a 'query' can give only a job's own items. Save its rows as a file, and name that.")
+            raise InputError(
+                "a 'query' can give only a job's own items, or an assessment's tasks. Save its rows as a file, and name that."
+            )
         with about("query"):
             rows = self.select(self.given)
             if repeated := [name for name in rows.column_names if rows.column_names.count(name) > 1]:

@@ -13,8 +13,8 @@ known beforehand.
 def quantisation_of(config: Any) -> dict[str, Any]:
     """Return the checkpoint's `quantization_config`, which is empty if it is not quantised."""
     found = (getattr(holder, "quantization_config", None) for holder in (config, config.get_text_config()))
-    settings = next(filter(None, found), {})
-    settings = dict(settings if isinstance(settings, dict) else settings.to_dict())
+    given: Any = next(filter(None, found), {})
+    settings = dict(given if isinstance(given, dict) else given.to_dict())
     if settings.get("load_in_4bit") or settings.get("load_in_8bit"):  # Older files name no method.
         settings["quant_method"] = "bitsandbytes"
     return settings

@@ -11,6 +11,7 @@ from ...schemas.errors import RunError
 from ...schemas.runtime.hardware import Node
 from ...schemas.runtime.records import JobRecord
 from ...schemas.spec.kinds import Spec
+from ...schemas.spec.kinds.fit_spec import FitSpec
 from ...storage.store import Store
 from ..driver.job_driver import run
 from ..driver.preflight import in_turn, preflight, prepare
@@ -68,5 +69,8 @@ def _shortened(job: Job[Any, Any], count: int) -> Spec:
     """Return the job's spec with few items. But a probe needs all to learn from, and an assessment has no one list."""
     spec = job.spec
     limit = {"fit": min(count, _PASSAGES), "probe": None, "assess": None}.get(spec.kind, count)
+    if isinstance(spec, FitSpec) and spec.method == "template":  # Its texts are quick, and it needs two phrases.
+        phrases = [item.fields["phrase"] for item in job.items]
+        limit = max(count, 1 + next(at for at, phrase in enumerate(phrases) if phrase != phrases[0]))
     items = spec.items.model_copy(update={"limit": min(limit, len(job.items))}) if limit else spec.items
     return spec.model_copy(update={"items": items, "replicas": 1} | ({"output": None} if spec.kind == "fit" else {}))

@@ -7,6 +7,8 @@ import pytest
 import torch
 from clusters import alive, wait_for
 from in_process import TEXTS, fit_spec, without_replicas, write_json
+from phrases import plain_templates, template_spec
+from phrases import texts as phrase_texts
 from studies import JSVC, changed, save
 
 from jsvc.lens.files.lens_file import read_lens
@@ -53,6 +55,16 @@ def test_a_fit_that_is_killed_and_resumed_on_two_replicas_is_the_single_runs(tmp
         "difference", found := difference(resumed, *alone(changed(spec, {"output": ...}), tmp_path / "alone"))
     )
     assert found < 1e-5
+
+
+def test_templates_that_two_replicas_fit_equal_the_formula(tmp_path, model_folder, record_property):
+    spec = template_spec(tmp_path, model_folder("llama"), items := phrase_texts(600), replicas=2, unit_size=10)
+    (record,) = submit(spec, tmp_path / "results")
+    assert len(record.models[0].provenance["replicas"]["hooked"]) == 2
+    found = torch.stack(list(read_lens(record.models[0].lens).matrices.values()))
+    cosines = torch.cosine_similarity(found, plain_templates(model_folder("llama"), items), dim=-1)
+    record_property("least cosine", float(cosines.min()))
+    assert cosines.min() > 0.9999
 
 
 def test_two_ranks_give_the_single_runs_j_and_jpp_lenses_and_its_assessment(tmp_path, model_folder, record_property):

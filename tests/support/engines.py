@@ -18,7 +18,7 @@ from jsvc.schemas.edits.steer import Steer
 from jsvc.schemas.edits.swap import Swap
 from jsvc.schemas.functions.user_code import SourceFile, UserCode
 from jsvc.schemas.runtime.hardware import Placement, Site
-from jsvc.schemas.runtime.trials import Decoding, GenerateSetup, Key, ModelSource, Trial
+from jsvc.schemas.runtime.trials import Decoding, GenerateSetup, Key, ModelSource, Trial, Unit, VllmSetup
 from jsvc.workers.engine import start_engine
 
 EVERYWHERE = ((0, 256),)
@@ -42,6 +42,18 @@ def engine_for(folder, dtype="float32", matrices=None, site=SITE, **lens):
     setup = setup_for(folder, dtype, **lens)
     arrays = {layer: matrix.numpy() for layer, matrix in (matrices or tiny.random_lens()).items()}
     return start_engine(setup, arrays, site)
+
+
+def on_vllm(model, trials):
+    """The tokens that a vLLM of its own writes."""
+    engine = start_engine(VllmSetup(model, 32), None, Site(Placement("single", 1, False, 0)))
+    try:
+        engine.add(Unit("unit", tuple(trials)))
+        while not (step := engine.step()).finished:
+            pass
+        return [output.token_ids for output in step.finished["unit"]]
+    finally:
+        engine.close()
 
 
 def ablation(layers=(1, 2, 3), positions=EVERYWHERE, k=3, guard=4, protect=False):

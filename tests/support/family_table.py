@@ -13,13 +13,14 @@ class Features(NamedTuple):
     rules: str | None = "published"
     """The least `rules` with which an R or J++ fit is accepted."""
     vllm: bool = True
+    """Whether vLLM's CPU build is tested on it. It has no torchvision, which Qwen3.5's code imports."""
 
 
 FEATURES = {
     **dict.fromkeys(["llama", "mistral", "qwen2.5", "qwen3"], Features()),
     "qwen3-moe": Features(graphs=False, rules=None),
-    "qwen3.5": Features(),
-    "qwen3.5-moe": Features(graphs=False, rules=None),
+    "qwen3.5": Features(vllm=False),
+    "qwen3.5-moe": Features(graphs=False, rules=None, vllm=False),
     **dict.fromkeys(["gemma2", "gemma3", "gemma4"], Features()),
     "gpt-oss": Features(graphs=False, rules=None),
     **dict.fromkeys(["olmo2", "olmo3"], Features()),

@@ -23,6 +23,10 @@ DEPTHS = {
     "google/gemma-3-27b-it": 62,
     "google/gemma-4-31B-it": 60,
     "HuggingFaceTB/SmolLM2-135M-Instruct": 30,
+    "HuggingFaceTB/SmolLM2-360M-Instruct": 32,
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": 24,
+    "EleutherAI/pythia-410m": 24,
+    "openai-community/gpt2": 12,
 }
 
 

@@ -139,7 +139,9 @@ def widened(family):
     wider = {"hidden_size": 256, "intermediate_size": 128, "moe_intermediate_size": 64, "head_dim": 64}
     wider |= {"linear_key_head_dim": 32, "linear_value_head_dim": 32, "query_pre_attn_scalar": 64}
     settings |= {key: value for key, value in wider.items() if key in settings}
+    settings["tie_word_embeddings"] = "gemma" in family
     rope = settings["rope_parameters"]
+    rope |= {"beta_fast": 32.0, "beta_slow": 1.0, "truncate": False} if family == "gpt-oss" else {}
     rope |= {key: value * 8 for key, value in rope.items() if key.endswith(("short_factor", "long_factor"))}
     rope |= {"mrope_section": [6, 5, 5]} if "mrope_section" in rope else {}
     return type(config)(**settings)

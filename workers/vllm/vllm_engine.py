@@ -118,4 +118,5 @@ def _start(name: str, arguments: dict[str, Any]) -> Any:
         return LLMEngine.from_engine_args(EngineArgs(**arguments))
     except Exception as error:  # Its workers, kernels and models each raise their own classes.
         remedy = "Mend its installation, or use `engine: hooked`."
-        raise InputError(f"vLLM can't run {quote(name)} ({first_line(error)[:300]}). {remedy}") from error
+        cause = " ".join(str(error).split())[:300] or first_line(error)  # The first line may only count the faults.
+        raise InputError(f"vLLM can't run {quote(name)} ({cause}). {remedy}") from error

@@ -78,6 +78,10 @@ class AssessSpec(JobSpec):
         """The job's tasks by name, whether it has `items` or `tasks`."""
         return self.tasks or {self.items.name: self.items}
 
+    @property
+    def reads_store(self) -> bool:
+        return any(task.source.reads_store for task in self.chosen_tasks.values())
+
     def lenses_of(self, model: ModelSpec) -> dict[str, LensSpec]:
         """Return the lenses to assess on a model by name, the logit lens among them."""
         single = model.lens or self.lens

@@ -42,6 +42,11 @@ class JobSpec(Section):
         """The job's models, whether it has `model` or `models`."""
         return [self.model] if self.model else self.models
 
+    @property
+    def reads_store(self) -> bool:
+        """Whether any of its items are other jobs' results."""
+        return self.items.source.reads_store
+
     @model_validator(mode="after")
     def _name_the_models_once(self) -> Self:
         if self.model and self.models:

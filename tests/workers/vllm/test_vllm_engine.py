@@ -2,15 +2,16 @@
 
 import json
 import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 import tiny
 import torch
 import transformers
 from adapters import adapted, save_adapter
-from engines import ablation, engine_for, prompt, source, trial
+from engines import ablation, engine_for, on_vllm, prompt, source, trial
 from family_table import having
-from in_process import run_unit
 from studies import JSVC, changed, plain_rows, save, study
 
 from jsvc.schemas.errors import RunError
@@ -55,14 +56,6 @@ def test_greedy_text_ends_where_the_hooked_engines_does_and_has_no_padding_token
     ]
 
 
-def on_vllm(model, trials):
-    engine = start_engine(VllmSetup(model, 32), None, Site(Placement("single", 1, False, 0)))
-    try:
-        return [output.token_ids for output in run_unit(engine, Unit("unit", tuple(trials)))[0]]
-    finally:
-        engine.close()
-
-
 @pytest.mark.vllm
 def test_an_adapter_gives_the_tokens_of_its_merged_weights(folder, tmp_path):
     (adapter, merged), trials = save_adapter(tmp_path, folder, use_dora=True), [trial(prompt(5)), trial(prompt(9))]
@@ -72,11 +65,14 @@ def test_an_adapter_gives_the_tokens_of_its_merged_weights(folder, tmp_path):
     assert on_vllm(adapted(folder, adapter), trials) == of_merged != of_base
 
 
-@pytest.mark.vllm
+@pytest.mark.vllm_families
 @pytest.mark.parametrize("family", having("vllm"))
 def test_each_family_gives_the_hooked_engines_tokens(family, tmp_path):
     folder, trials = tiny.save_model(tmp_path, tiny.widened(family), std=0.1), [trial(prompt(9), new=6)]
-    assert on_vllm(source(folder), trials) == [output.token_ids for output in engine_for(folder).generate(trials)]
+    # vLLM patches transformers for some families, so each has a process of its own, as a replica does.
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        found = process.submit(on_vllm, source(folder), trials).result()
+    assert found == [output.token_ids for output in engine_for(folder).generate(trials)]
 
 
 @pytest.mark.vllm
