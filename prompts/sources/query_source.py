@@ -15,7 +15,8 @@ class QuerySource(ItemSource):
     def blocks(self) -> list[ParquetBlock]:
         if not self.select:
             raise InputError(
-                "a 'query' can give only a job's own items, or an assessment's tasks. Save its rows as a file, and name that."
+                "a 'query' can give only a job's own items, or an assessment's tasks. "
+                "Save its rows as a file, and name that."
             )
         with about("query"):
             rows = self.select(self.given)
