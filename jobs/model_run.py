@@ -44,7 +44,7 @@ class ModelRun(ABC, Generic[SpecOfKind]):
         """Why each dropped item was dropped."""
         self.drops: dict[str, int] = {}
         """How many items each rule dropped."""
-        self.warnings = checkpoint.adapter.warnings_for(checkpoint.spec.id) if checkpoint.adapter else []
+        self.warnings = checkpoint.warnings
         self.activations: dict[str, Any] | None = None
         """The most `states` and `bytes` that it will store in the table `activations`, if it stores any."""
 

@@ -26,10 +26,13 @@ def solve_templates(
 ) -> Float[Tensor, "phrases d"]:
     """Return each phrase's template, from the sum of its states and the sum of all states' outer products.
 
-    The sums must be float64: a few dimensions of a state have a mean that is thousands of times their spread.
+    The sums must be float64: a few dimensions of a state have a mean that is thousands of times their spread. States
+    that differ by no more than rounding give zeros.
     """
     mean = sums.sum(0) / counts.sum()
     covariance = products / counts.sum() - mean.outer(mean)
+    if covariance.trace() <= 1e-10 * mean.square().sum():
+        return torch.zeros_like(sums, dtype=torch.float32)
     covariance.diagonal().add_(ridge * covariance.diagonal().mean())
     return torch.linalg.solve_ex(covariance, (sums / counts[:, None] - mean).T).result.T.float()
 

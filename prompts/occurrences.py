@@ -42,12 +42,14 @@ class OccurrenceFinder:
         others = {name: value for name, value in fields.items() if name != spec.field}
         for found in _pattern(phrases).finditer(text):
             before = text[max(found.start() - spec.characters, 0) : found.start()].rstrip(" ")
-            if before.strip() and self._counts[found[0]] != spec.most:
-                self._counts[found[0]] += 1
-                yield found.start(), others | {"text": before, "phrase": found[0]}
+            if before.strip() and self._counts[phrase := tidy_phrase(found[0])] != spec.most:
+                self._counts[phrase] += 1
+                yield found.start(), others | {"text": before, "phrase": phrase}
 
 
 @lru_cache(1024)
 def _pattern(phrases: tuple[str, ...]) -> re.Pattern[str]:
     longest_first = sorted(filter(None, phrases), key=len, reverse=True)
-    return re.compile("|".join(whole_word(phrase, any_case=False) for phrase in longest_first) or "(?!)")
+    return re.compile(
+        "|".join(whole_word(phrase, any_case=False).replace(r"\ ", r"\s+") for phrase in longest_first) or "(?!)"
+    )

@@ -58,7 +58,9 @@ class AssessRun(ModelRun[AssessSpec]):
         self._phrases = shared = SharedPhrases(templates, checkpoint) if templates else None
         self._tasks, self._questions = None, []
         if tasks:
-            self._tasks = TaskItems(spec.chosen_tasks, tasks, spec.recall, checkpoint, shared.words if shared else None)
+            self._tasks = TaskItems(
+                spec.chosen_tasks, tasks, spec.recall, checkpoint, shared.words if shared else None, spec.max_tokens
+            )
             self._questions = with_baselines(self._tasks.labelled, self._tasks.words, spec.seed)
             self.dropped = dict(self._tasks.dropped)
         self._setup = self._plan_setup()
@@ -223,6 +225,7 @@ class AssessRun(ModelRun[AssessSpec]):
             lines += [self._phrases.describe()] if self._phrases else []
         if self.dropped:
             lines.append(f"{len(self.dropped)} of {len(self.items)} items are left out. The `items` table says why.")
+            lines += [] if items else [f"Of the first, {next(iter(self.dropped.values()))}."]
         for lens in [*self._lenses][:-1]:
             lines += verdict(lens, values[lens], recall, self.spec.seed)
         self.record.findings = lines

@@ -3,7 +3,7 @@
 A lens of tokens scores a phrase by its first token, which is all that it can see of it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...prompts.words import Phrases
@@ -24,10 +24,7 @@ class SharedPhrases:
         if not (shared := [phrase for phrase in first if all(phrase in rows for rows in others)]):
             raise InputError(f"the template lenses {quote([*lenses])} have no phrase in common. Assess each by itself.")
         self.words = Phrases(shared)
-        tokenizer = checkpoint.tokenizer
-        spelt = tokenizer([f" {phrase}" for phrase in shared], add_special_tokens=False).input_ids
-        # The space before a digit is a token of its own, which says nothing of the phrase.
-        self.first_tokens: Ids = tuple(next((n for n in ids if tokenizer.decode([n]).strip()), ids[0]) for ids in spelt)
+        self.first_tokens = tuple(_first_tokens(checkpoint.tokenizer, shared, space) for space in (" ", ""))
 
     def rows_of(self, lens: str, matrix: Any) -> Any:
         """Return the rows of a template lens's matrix for these phrases, or another lens's matrix as it is."""
@@ -35,8 +32,14 @@ class SharedPhrases:
 
     def describe(self) -> str:
         """Return a sentence on what was ranked."""
-        count, distinct = len(self.first_tokens), len(set(self.first_tokens))
+        count, distinct = len(self.words.texts), len(set(self.first_tokens[0]))
         return (
             f"Every lens ranks the same {count} phrases. A lens of tokens goes by their first tokens, of which "
             f"{distinct} differ, and gives a tie to the phrase that is listed first. Templates have recall alone."
         )
+
+
+def _first_tokens(tokenizer: Any, phrases: Sequence[str], space: str) -> Ids:
+    spelt = tokenizer([space + phrase for phrase in phrases], add_special_tokens=False).input_ids
+    # The space before a digit is a token of its own, which says nothing of the phrase.
+    return tuple(next((token for token in ids if tokenizer.decode([token]).strip()), [*ids, 0][0]) for ids in spelt)

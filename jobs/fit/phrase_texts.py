@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from ...prompts.items import Item
 from ...prompts.templates import field_text
-from ...prompts.tokenising import tokenise_raw
 from ...schemas.errors import InputError, about, quote
 from ...schemas.runtime.lens_trials import Ids
 from ...schemas.runtime.spellings import tidy_phrase
 from ...schemas.runtime.trials import digest
 from ..resources.checkpoint import Checkpoint
+from ..resources.passages import last_tokens
 from ..resources.task_items import prompt_key
 
 FEW_TEXTS = 50
@@ -31,7 +31,7 @@ class TokenisedText(NamedTuple):
 
 def tokenise_texts(items: Sequence[Item], checkpoint: Checkpoint, max_tokens: int) -> dict[str, TokenisedText]:
     """Return each item's text by its id, but for those that are blank."""
-    tokenizer, texts = checkpoint.tokenizer, {}
+    texts = {}
     for item in items:
         with about(f"item {quote(item.id)}"):
             if "phrase" not in item.fields:
@@ -41,9 +41,7 @@ def tokenise_texts(items: Sequence[Item], checkpoint: Checkpoint, max_tokens: in
             # The space before a word is part of that word's token.
             if not (text := field_text(item.fields, "text").rstrip(" ")).strip():
                 continue
-            ids = tokenise_raw(tokenizer, text)
-            kept_start = int(ids[0] == tokenizer.bos_token_id and max_tokens > 1)
-            ids = ids[:kept_start] + ids[kept_start:][kept_start - max_tokens :]
+            ids = last_tokens(checkpoint.tokenizer, text, max_tokens)
             checkpoint.check_ids(ids)
         mark = int(digest(item.id, ids, phrase)[:15], 16)
         texts[item.id] = TokenisedText(
@@ -65,6 +63,6 @@ def warnings_about(texts: Mapping[str, TokenisedText], sought: Sequence[str], wi
     if len(texts) <= width:
         yield f"{len(texts)} texts can't settle a covariance of {width} dimensions, so much depends on 'ridge'."
     if len(counts) == 2:
-        yield "Of only two phrases, each template is the other's opposite, and they can't be swapped. Add more."
-    if said := [item for item, text in texts.items() if text.says_its_phrase]:
+        yield "Of only two phrases, each template is the other's opposite, so no edit can use both. Add more."
+    if not sought and (said := [item for item, text in texts.items() if text.says_its_phrase]):
         yield f"{len(said)} texts end in their own phrase, and should stop just before it: {quote(said)}."

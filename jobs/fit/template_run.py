@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,21 @@ import torch
 
 from ...lens.files.lens_file import our_metadata
 from ...lens.files.sidecars import phrases_name
-from ...lens.files.template_file import write_phrases, write_templates
+from ...lens.files.template_file import read_phrases, write_phrases, write_templates
 from ...lens.template_lens import solve_templates
-from ...prompts.items import Item
+from ...prompts.items import Item, read_items
 from ...prompts.occurrences import fixed_phrases
+from ...prompts.templates import render_words
 from ...schemas.errors import InputError, RunError, about, quote
 from ...schemas.fields.layers import describe_layers, resolve_layers
 from ...schemas.runtime.hardware import Footprint
 from ...schemas.runtime.lens_trials import PhraseText, StateSums, TemplateSetup
 from ...schemas.runtime.records import ModelRecord
+from ...schemas.runtime.spellings import tidy_phrase
 from ...schemas.runtime.trials import EngineName, Unit, digest
 from ...schemas.spec.kinds.fit_spec import DEFAULT_RIDGE, FitSpec
 from ...storage.atomic import atomically
+from ...storage.sql import select
 from ...storage.store import Store
 from ..model_run import Stage, changed
 from ..resources.checkpoint import Checkpoint
@@ -39,23 +43,36 @@ class TemplateRun(LensRun):
 
     def __init__(self, spec: FitSpec, store: Store, items: Sequence[Item], checkpoint: Checkpoint) -> None:
         super().__init__(spec, store, items, checkpoint)
+        if spec.output:
+            with about("output"):
+                _check_list_can_be_replaced(spec.output.with_name(phrases_name(spec.output)))
         with about("layers"):
             self.layers = resolve_layers(spec.layers, checkpoint.depth, range(checkpoint.depth), "the model")
         with about("items"):
             self._texts = tokenise_texts(items, checkpoint, spec.max_tokens)
             self._counts = Counter(text.phrase for text in self._texts.values())
             if len(self._counts) < 2:
-                raise InputError(
-                    f"only {quote([*self._counts])} has texts. A template tells one phrase from the others: add some."
-                )
+                found = f"only {quote([*self._counts])}" if self._counts else "no phrase"
+                remedy = "raise the limit" if len(items) == spec.items.limit else "add some"
+                raise InputError(f"{found} has texts. A template tells one phrase from the others: {remedy}.")
         self.phrases, self._ridge = tuple(self._counts), spec.ridge or DEFAULT_RIDGE
         self.dropped = {item.id: "its text is empty" for item in items if item.id not in self._texts}
         if self.dropped:
             self.warnings.append(f"{len(self.dropped)} of {len(items)} items have an empty text: dropped.")
-        sought = fixed_phrases(spec.items.occurrences) if spec.items.occurrences else []
-        self.warnings += warnings_about(self._texts, sought, checkpoint.width)
+        self.warnings += warnings_about(self._texts, self._sought(), checkpoint.width)
         layer_bytes = 8 * (checkpoint.width + len(self.phrases)) * checkpoint.width
         self._groups = self._group_layers(layer_bytes, cost_of=len)
+
+    def _sought(self) -> list[str]:
+        """Return the phrases that `items.occurrences` looked for. Where rows name their own, those are read again."""
+        if not (search := self.spec.items.occurrences):
+            return []
+        if len(fixed := fixed_phrases(search)) == len(search.of):
+            return fixed
+        whole_rows = self.spec.items.model_copy(update={"occurrences": None, "limit": None})
+        rows = read_items(whole_rows, partial(select, self.store, but=self.spec.name))
+        named = (tidy_phrase(phrase) for row in rows for phrase in render_words(search.of, row.fields))
+        return list(filter(None, dict.fromkeys(named)))
 
     def preview(self) -> dict[str, Any]:
         item, text = next(iter(self._texts.items()))
@@ -78,7 +95,9 @@ class TemplateRun(LensRun):
         summed = frozenset[int]().union(*set(self._sums.marks.values()))
         self._continue_fit(earlier, bool(summed))
         if lost := summed - {text.mark for text in self._texts.values()}:
-            raise changed(self.spec.name, f"items: {len(lost)} of the texts or their phrases have changed or gone")
+            what = f"items: {len(lost)} of the texts or their phrases have changed or gone"
+            overlap = " (a new phrase takes the places of any shorter one within it)"
+            raise changed(self.spec.name, what + overlap * bool(self.spec.items.occurrences))
         self._count_done()
         self.finished = not self.pending() and self._is_stored()
 
@@ -130,3 +149,14 @@ class TemplateRun(LensRun):
         return [
             f"{len(self.phrases)} phrases have a template, from {each} texts each, with a ridge of {self._ridge:g}."
         ]
+
+
+def _check_list_can_be_replaced(path: Path) -> None:
+    """Refuse to write over a file of the user's own, which may well be named like the lens."""
+    try:
+        if path.exists():
+            read_phrases(path)
+    except InputError:
+        raise InputError(
+            f"{str(path)!r} exists and is not a lens's list of phrases, so it won't be replaced."
+        ) from None

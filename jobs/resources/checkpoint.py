@@ -1,6 +1,5 @@
 """A model's files, and what planning must know of it. Weights are fetched only for a run."""
 
-import hashlib
 import os
 from functools import cache
 from pathlib import Path
@@ -12,15 +11,20 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer,
 
 from ...schemas.errors import HUB_ADVICE, InputError, about, downloading, first_line, quote
 from ...schemas.runtime.families import context_length
+from ...schemas.runtime.quantisation import stays_packed
 from ...schemas.runtime.records import ModelRecord
-from ...schemas.runtime.trials import MODEL_FILES, WEIGHT_FILES, ModelSource, digest
-from ...schemas.runtime.weight_files import missing_weights, weight_files
+from ...schemas.runtime.trials import ADAPTER_CONFIG, MODEL_FILES, WEIGHT_FILES, ModelSource, digest
+from ...schemas.runtime.weight_files import checksum_of, missing_weights, weight_files
 from ...schemas.spec.model_spec import ModelSpec
 from .weights.adapter_files import AdapterFiles
 from .weights.model_support import check_quantisation
 
 ADAPTER_DECISION = "model.adapter (its commit, or its files' hash)"
 """The path of the adapter among a cell's settings. A model without one has no such path."""
+_MERGE_ROUNDS = (
+    "The adapter is merged into bfloat16 weights, which round away much of a change of under 1%. "
+    "If the fine-tuning was light, compare with `dtype: float32`."
+)
 
 
 class Checkpoint:
@@ -36,6 +40,11 @@ class Checkpoint:
         revision = spec.revision or before.get("model_revision")
         self.folder = Path(spec.id) if self.local else self._download(revision, MODEL_FILES)
         self._folder_hash = cache(self._hash_folder)  # Copies of this checkpoint share it.
+        if (self.folder / ADAPTER_CONFIG).is_file():  # transformers would apply it, and nothing would record that.
+            raise InputError(
+                f"{quote(spec.id)} holds an adapter. Name it as `{{id: BASE, adapter: ...}}`, where the base model has "
+                f"a folder without {ADAPTER_CONFIG}. If these weights are merged already, remove that file."
+            )
         if not (self.folder / "config.json").is_file():
             raise InputError(f"{quote(spec.id)} is not a transformers model: there is no config.json.")
 
@@ -50,7 +59,7 @@ class Checkpoint:
             with about("adapter"):
                 same = before.get("adapter") == spec.adapter
                 self.adapter = AdapterFiles(spec.adapter, before["adapter_revision"] if same else None)
-                self._take_tokenizer(self.adapter)
+                self._follow_tokenizer_of(self.adapter)
         config = whole.get_text_config()
         self.depth: int = config.num_hidden_layers
         self.width: int = config.hidden_size
@@ -64,16 +73,28 @@ class Checkpoint:
         ids = {token for stop in stops for token in (stop if isinstance(stop, list) else [stop])}
         self.stop_ids: tuple[int, ...] = tuple(sorted(token for token in ids if token is not None))
 
-    def _take_tokenizer(self, adapter: AdapterFiles) -> None:
-        """Use the tokenizer that was saved with an adapter, if any, as it may have another chat template."""
-        if (adapter.folder / "tokenizer_config.json").is_file():
-            theirs = self._load(AutoTokenizer, adapter.folder)
-            if theirs.get_vocab() != self.tokenizer.get_vocab():
-                raise InputError(
-                    f"the tokenizer of {adapter.name!r} has other tokens than the model's. "
-                    "Merge the two with peft's `merge_and_unload`, and name the result's folder as the model."
-                )
-            self.tokenizer = theirs
+    def _follow_tokenizer_of(self, adapter: AdapterFiles) -> None:
+        """Take the chat template and the end token that were saved with an adapter, which was trained on those."""
+        if not (adapter.folder / "tokenizer_config.json").is_file():
+            return
+        theirs, ours = self._load(AutoTokenizer, adapter.folder), self.tokenizer.get_vocab()
+        # Training often adds a token for padding, which no prompt has.
+        used = {text: n for text, n in theirs.get_vocab().items() if text in ours or text != theirs.pad_token}
+        if used != ours:
+            raise InputError(
+                f"the tokenizer of {adapter.name!r} has other tokens than the model's. "
+                "Merge the two with peft's `merge_and_unload`, and name the result's folder as the model."
+            )
+        self.tokenizer.chat_template = theirs.chat_template or self.tokenizer.chat_template
+        self.tokenizer.eos_token = theirs.eos_token or self.tokenizer.eos_token
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a user should be told of the adapter."""
+        if not self.adapter:
+            return []
+        rounded = self.dtype == "bfloat16" and not stays_packed(self.read_config())
+        return self.adapter.warnings_for(self.spec.id) + [_MERGE_ROUNDS] * rounded
 
     def read_config(self) -> Any:
         """Return a fresh copy of the model's transformers configuration."""
@@ -106,11 +127,7 @@ class Checkpoint:
         return digest(self.revision, self.adapter.revision) if self.adapter else self.revision
 
     def _hash_folder(self) -> str:
-        hashes = []
-        for path in [self.folder / "config.json", *sorted(self.folder.glob(WEIGHT_FILES))]:
-            with path.open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        return digest(hashes)
+        return digest(list(map(checksum_of, [self.folder / "config.json", *sorted(self.folder.glob(WEIGHT_FILES))])))
 
     def fetch(self) -> None:
         """Download the weights of a model on the Hub, and refuse any model that lacks some."""

@@ -1,6 +1,7 @@
 """Ordinary text, as a fit or an assessment reads it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ...prompts.items import Item
 from ...prompts.templates import field_text
@@ -27,3 +28,10 @@ def tokenise_passages(
         remedy = "Use longer texts, or skip fewer."
         raise InputError(f"no text has the {fewest} tokens that skip_first {skip_first} needs. {remedy}")
     return passages, dropped
+
+
+def last_tokens(tokenizer: Any, text: str, max_tokens: int) -> Ids:
+    """Return at most this many tokens of the text before a phrase: any start token, and then its last."""
+    ids = tokenise_raw(tokenizer, text)
+    start = int(ids[0] == tokenizer.bos_token_id and max_tokens > 1)
+    return ids[:start] + ids[start:][start - max_tokens :]

@@ -6,7 +6,7 @@ from ...lens.files.lens_file import read_matrices
 from ...schemas.errors import InputError, quote
 from ...storage.store import Store
 from .checkpoint import Checkpoint
-from .earlier_jobs import Jobs, models_of
+from .earlier_jobs import Jobs, model_name, models_of
 from .stored_sums import matrices_file
 
 
@@ -16,8 +16,9 @@ class PlannedProbe:
     def __init__(self, source: str, checkpoint: Checkpoint, store: Store, earlier: Jobs) -> None:
         self._job, self._store, model = source.removeprefix("job:"), store, checkpoint.spec
         ids, model_runs = models_of(source, "probe", store, earlier)
-        if not (labels := [label for label in ids if ids[label] == model.id]):
-            raise InputError(f"{quote(source)} was learnt on {quote(sorted(ids.values()))}, not on {quote(model.id)}.")
+        name = model_name(checkpoint.provenance)
+        if not (labels := [label for label in ids if ids[label] == name]):
+            raise InputError(f"{quote(source)} was learnt on {quote(sorted(ids.values()))}, not on {name!r}.")
         self._label = model.label if model.label in labels else labels[0]
         if model_run := model_runs.get(self._label):
             self.layers, self.identity = model_run.layers, model_run.identity

@@ -1,5 +1,6 @@
 """Labelled items, in the format of the workspace paper's `lens-eval-*.json`, prepared for one model."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,9 @@ from ...schemas.runtime.lens_trials import Ids, LabelledPrompt
 from ...schemas.runtime.trials import digest
 from ...schemas.spec.task_spec import RecallSpec, TaskSpec
 from .checkpoint import Checkpoint
+from .passages import last_tokens
 
+_NO_SPACE_FOLLOWS = re.compile(r"(?:[\s(\[{/\u201c-]|\s[\"'])\Z")
 # The paper accepts an operation's symbol and other names, and gives no list. This one is ours.
 _OPERATIONS = {
     "addition": ["add", "plus", "sum", "+"],
@@ -57,9 +60,13 @@ def read_tasks(specs: Mapping[str, TaskSpec], select: Select | None = None) -> d
 
 def _as_labelled(fields: dict[str, Any]) -> dict[str, Any]:
     """Let a template lens's own kind of item, a `text` and its `phrase`, serve as a prompt and its intermediate."""
-    if "prompt" in fields or "intermediates" in fields or not {"text", "phrase"} <= fields.keys():
+    if "intermediates" in fields or not {"text", "phrase"} <= fields.keys():
         return fields
-    return fields | {"prompt": field_text(fields, "text").rstrip(" "), "intermediates": fields["phrase"]}
+    return fields | {
+        "prompt": field_text(fields, "text").rstrip(" "),
+        "intermediates": fields["phrase"],
+        "target": None,
+    }
 
 
 class TaskItems:
@@ -72,9 +79,10 @@ class TaskItems:
         recall: RecallSpec,
         checkpoint: Checkpoint,
         phrases: Phrases | None = None,
+        max_tokens: int = 128,
     ) -> None:
-        """With `phrases`, those are ranked in place of the model's tokens."""
-        self._recall, self._checkpoint = recall, checkpoint
+        """With `phrases`, those are ranked in place of the model's tokens, after a prompt's last `max_tokens`."""
+        self._recall, self._checkpoint, self._max_tokens = recall, checkpoint, max_tokens
         self.words = phrases or Words(checkpoint.tokenizer, checkpoint.vocabulary)
         known = f"a {phrases.entry}" if phrases else "one token"
         self.labelled: list[Labelled] = []
@@ -101,7 +109,9 @@ class TaskItems:
         if not prompt.strip():
             raise InputError("its prompt is empty.")
         tokenizer = self._checkpoint.tokenizer
-        ids = tokenise_raw(tokenizer, prompt.rstrip(" ") if self._recall.trailing_space == "strip" else prompt)
+        text = prompt.rstrip(" ") if self._recall.trailing_space == "strip" else prompt
+        of_phrases = isinstance(self.words, Phrases)
+        ids = last_tokens(tokenizer, text, self._max_tokens) if of_phrases else tokenise_raw(tokenizer, text)
         self._checkpoint.check_ids(ids)
         given = _intermediates(item)
         target = None if item.fields.get("target") in (None, "") else field_text(item.fields, "target")
@@ -122,7 +132,9 @@ class TaskItems:
                 words[word] = tuple(sorted(spellings))
         if not words:
             return None
-        question = LabelledPrompt(item.id, ids, position, tuple(words.values()))
+        question = LabelledPrompt(
+            item.id, ids, position, tuple(words.values()), of_phrases and bool(_NO_SPACE_FOLLOWS.search(text))
+        )
         cluster = item.id if item.cluster is None else f"{task}/{item.cluster}"
         return Labelled(task, question, tuple(words), target, cluster, prompt_key(prompt))
 

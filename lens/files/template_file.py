@@ -34,7 +34,7 @@ def read_templates(file: Container, path: Path) -> tuple[dict[int, Tensor], tupl
     if (space := file.header.get("space", "raw")) != "raw":
         raise InputError(f"its templates are in the space {quote(space)}. Only 'raw', the hidden state's, can be used.")
     beside = path.with_name(phrases_name(path))
-    phrases = _own_phrases(file.header["jsvc_phrases"]) if "jsvc_phrases" in file.header else _listed_phrases(beside)
+    phrases = _own_phrases(file.header["jsvc_phrases"]) if "jsvc_phrases" in file.header else read_phrases(beside)
     if len(phrases) != templates.shape[1]:
         raise InputError(
             f"it has {templates.shape[1]} templates, but {len(phrases)} phrases are listed. "
@@ -50,13 +50,18 @@ def _own_phrases(listed: str) -> tuple[str, ...]:
         raise InputError(f"its phrases are not as jsvc writes them ({first_line(error)}).") from None
 
 
-def _listed_phrases(path: Path) -> tuple[str, ...]:
+def read_phrases(path: Path) -> tuple[str, ...]:
+    """Return the phrases of a list in the order of their rows, whatever the order of its lines."""
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
         raise InputError(f"a template lens needs its phrases in {path.name!r} beside it: {cause}.") from None
-    return tuple(line.partition("\t")[2].strip() for line in lines if "\t" in line)
+    listed = [line.partition("\t") for line in lines if line.strip()]
+    phrases = {row.strip(): phrase.strip() for row, tab, phrase in listed if tab}
+    if phrases.keys() != set(rows := list(map(str, range(len(listed))))):
+        raise InputError(f"each line of {path.name!r} must be a row's number from 0, a tab and a phrase, once a row.")
+    return tuple(phrases[row] for row in rows)
 
 
 def write_templates(

@@ -85,6 +85,8 @@ class LabelledPrompt:
     token_ids: Ids
     position: int
     words: tuple[Ids, ...]
+    unspaced: bool = False
+    """Where phrases are ranked: whether one would follow the prompt without a space."""
 
     @property
     def work(self) -> int:
@@ -176,5 +178,5 @@ class AssessSetup(LensSetup):
     seed: int
     templates: tuple[str, ...] = ()
     """The names of the template lenses. If there are any, every lens ranks phrases, and a word's id is a phrase's."""
-    first_tokens: Ids = ()
-    """Each phrase's first token, by which the other lenses score it."""
+    first_tokens: tuple[Ids, ...] = ()
+    """The phrases' first tokens, after a space and then without one, by which the other lenses score it."""

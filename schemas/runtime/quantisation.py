@@ -35,11 +35,20 @@ def weight_bytes(module: Any, config: Any, path: str = "") -> int:
         return total
     # A list of modules to skip replaces the default, which is the head.
     spared = settings.get("llm_int8_skip_modules") or ["lm_head", "embed_out"]
-    spared = [*spared, *(settings.get("modules_to_not_convert") or ())]
+    spared = [_in_the_text_model(name) for name in (*spared, *(settings.get("modules_to_not_convert") or ()))]
     for name, child in module.named_modules(prefix=path):
-        if type(child).__name__ in ("Linear", "Conv1D") and not any(f".{part}." in f".{name}." for part in spared):
-            total += int(child.weight.numel() * bits / 8) - child.weight.nbytes
+        # bitsandbytes takes only linear layers, and transformers holds a layer's experts in a module of another kind.
+        experts = name.endswith(".experts") and settings["quant_method"] != "bitsandbytes"
+        packed = experts or type(child).__name__ in ("Linear", "Conv1D")
+        if packed and not any(part in _in_the_text_model(name) for part in spared):
+            matrices = (weight for label, weight in child.named_parameters(recurse=False) if "bias" not in label)
+            total += sum(int(weight.numel() * bits / 8) - weight.nbytes for weight in matrices)
     return total
+
+
+def _in_the_text_model(name: str) -> str:
+    """Return a module's name without a multimodal wrapper's part, and with a dot at each end."""
+    return f".{name}.".replace(".language_model.", ".")
 
 
 def _bits_a_weight(settings: dict[str, Any]) -> float | None:

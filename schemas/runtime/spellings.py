@@ -59,11 +59,14 @@ class PhraseSpellings(Spellings):
             self._rows.setdefault(tidy_phrase(phrase).casefold(), []).append(row)
 
     def spellings(self, word: str, spaced: bool = True, named: bool = False) -> tuple[int, ...]:
-        """Return the rows of a phrase: as written first, and then in any other case."""
+        """Return the rows of a phrase: as written, or if the lens lacks that, in any other case."""
         word = tidy_phrase(word)
         forms = [word, _NAMES[word]] if named and word in _NAMES else [word]
-        rows = (row for form in forms for row in self._rows.get(form.casefold(), ()))
-        return tuple(sorted(rows, key=lambda row: self._phrases[row] != word))
+        return tuple(row for form in forms for row in self._rows_of(form))
+
+    def _rows_of(self, phrase: str) -> list[int]:
+        in_any_case = self._rows.get(phrase.casefold(), [])
+        return [row for row in in_any_case if tidy_phrase(self._phrases[row]) == phrase] or in_any_case
 
 
 def tidy_phrase(phrase: str) -> str:

@@ -163,6 +163,8 @@ class AdapterSource:
     """The name of its file of weights."""
     revision: str | None = None
     """The Hub's commit, by which a node that lacks the folder fetches it."""
+    checksum: str | None = None
+    """The hash of that file when the job was planned. A run of training may write the folder again."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 The Hub's client puts each file in place as it finishes, so a download that was cut leaves some shards and not others.
 """
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -28,3 +29,9 @@ def weight_files(folder: Path) -> list[str]:
 def missing_weights(folder: Path) -> list[str]:
     """Return the names of the weights' files that a model's folder lacks."""
     return [name for name in weight_files(folder) if not (folder / name).is_file()]
+
+
+def checksum_of(path: Path) -> str:
+    """Return the SHA-256 of a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -84,6 +84,9 @@ def info(source: str, model: str | None, store: str | None, as_json: bool) -> No
     layers, warnings = sorted(file.matrices), _warnings(file)
     with about(repr(source)):
         norms = [float(file.matrix(layer).double().norm()) for layer in layers]
+    recipe = (
+        ("n_prompts", "ridge", "max_tokens") if file.phrases else ("n_prompts", "target", "max_tokens", "skip_first")
+    )
     facts: dict[str, Any] = {
         "layout": file.layout,
         "model": file.model,
@@ -92,7 +95,7 @@ def info(source: str, model: str | None, store: str | None, as_json: bool) -> No
         "width": file.width,
         **({"phrases": len(file.phrases)} if file.phrases else {}),
         "dtype": str(file.matrices[layers[0]].dtype).removeprefix("torch."),
-        **{key: file.recipe.get(key) for key in ("n_prompts", "target", "max_tokens", "skip_first")},
+        **{key: file.recipe.get(key) for key in recipe},
     }
     if as_json:
         terminal.show_json({"source": source, **facts, "norms": norms, "recipe": file.recipe, "warnings": warnings})

@@ -69,8 +69,12 @@ def _shortened(job: Job[Any, Any], count: int) -> Spec:
     """Return the job's spec with few items. But a probe needs all to learn from, and an assessment has no one list."""
     spec = job.spec
     limit = {"fit": min(count, _PASSAGES), "probe": None, "assess": None}.get(spec.kind, count)
-    if isinstance(spec, FitSpec) and spec.method == "template":  # Its texts are quick, and it needs two phrases.
-        phrases = [item.fields["phrase"] for item in job.items]
-        limit = max(count, 1 + next(at for at, phrase in enumerate(phrases) if phrase != phrases[0]))
+    if isinstance(spec, FitSpec) and spec.method == "template":  # Later jobs need a text of every phrase.
+        firsts = {
+            item.fields["phrase"]: n
+            for n, item in reversed(list(enumerate(job.items)))
+            if item.id not in job.model_runs[0].dropped
+        }
+        limit = max(count, 1 + max(firsts.values()))
     items = spec.items.model_copy(update={"limit": min(limit, len(job.items))}) if limit else spec.items
     return spec.model_copy(update={"items": items, "replicas": 1} | ({"output": None} if spec.kind == "fit" else {}))

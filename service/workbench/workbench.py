@@ -47,7 +47,7 @@ class Workbench:
     ) -> None:
         self._store, self._defaults = store, _checked(defaults) | {"trust_code": trust_code}
         self._scratch, self._runner = ScratchFiles(), TryRunner(model, lens, store)
-        _warn(self._runner.resources.lens.warnings, level=3)
+        _warn(self._runner.resources.checkpoint.warnings + self._runner.resources.lens.warnings, level=3)
 
     def generate(self, prompt: Prompts, edit: Any = None, **keywords: Any) -> Any:
         """Have the model write. A result has `text`, `token_ids`, `finish_reason` and `edit_share`."""

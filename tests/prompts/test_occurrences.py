@@ -44,6 +44,11 @@ def test_most_and_limit_take_the_first_of_all_occurrences(seed, tmp_path):
     assert found(tmp_path, rows, 4, of=phrases) == every[:4]
 
 
+def test_a_phrase_is_found_across_a_line_break(tmp_path):
+    (item,) = found(tmp_path, [{"text": "In New\r\nYork"}], of=["New  York"])
+    assert item.fields == {"text": "In", "phrase": "New York"}
+
+
 def test_a_corpus_without_any_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"none of \['Rome'\] follows any text"):
         found(tmp_path, [{"text": "Rome is not rome."}], of=["Rome"])

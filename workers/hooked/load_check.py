@@ -1,5 +1,9 @@
 """The checks at load. Our passes must give the plain model's logits, or the model is refused."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -10,6 +14,7 @@ from ...schemas.edits.ablate_top import AblateTop
 from ...schemas.edits.interface.edit import Edit
 from ...schemas.edits.matched_random import MatchedRandom
 from ...schemas.errors import InputError, first_line, quote
+from ...schemas.runtime.quantisation import stays_packed
 from ...schemas.runtime.trials import Decoding, Key, Trial
 from ..model.model_adapter import ModelAdapter, unsupported
 from .cache.slot_cache import CacheEntries, LayerRange, SlotCache
@@ -17,8 +22,8 @@ from .forward.forward_pass import ForwardPass, Row, use_slots
 
 # Tokens that two rows read in each pass: a ragged prefill, its continuation, and decode steps.
 _STEPS = ((7, 3), (4, 2), (1, 1), (1, 1), (1, 1))
-# Relative error of the logits. Two kernels round differently, and bfloat16 has 8 bits.
-_TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 1e-1}
+# Relative error of the logits. Two kernels round differently, and bfloat16 has 8 bits, as has a quantised activation.
+_TOLERANCE, _TOLERANCE_IF_ROUNDED = 1e-3, 1e-1
 
 
 @torch.inference_mode()
@@ -28,10 +33,11 @@ def check_and_use_slots(adapter: ModelAdapter) -> CacheEntries:
     texts = [torch.randint(adapter.head.vocabulary, (sum(n),), generator=generator) for n in zip(*_STEPS, strict=True)]
     entries: CacheEntries = {}
     try:
-        plain = [adapter.model(ids[None].to(adapter.device), use_cache=False).logits[0] for ids in texts]
-        expected = torch.cat(plain)[:, : adapter.head.vocabulary].float()
-        use_slots(adapter)
-        found = _logits(adapter, [ids.tolist() for ids in texts], entries)
+        with _same_experts_for_all(adapter):
+            plain = [adapter.model(ids[None].to(adapter.device), use_cache=False).logits[0] for ids in texts]
+            expected = torch.cat(plain)[:, : adapter.head.vocabulary].float()
+            use_slots(adapter)
+            found = _logits(adapter, [ids.tolist() for ids in texts], entries)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # A foreign block can fail on our arguments in any way.
@@ -39,9 +45,28 @@ def check_and_use_slots(adapter: ModelAdapter) -> CacheEntries:
     if not expected.isfinite().all():
         raise InputError(f"the plain model {quote(adapter.model.name_or_path)} gives logits that are not finite.")
     difference = float((found - expected).norm() / expected.norm())
-    if not difference <= _TOLERANCE[adapter.head.weight.dtype]:
+    rounded = adapter.head.weight.dtype != torch.float32 or stays_packed(adapter.model.config)
+    if not difference <= (_TOLERANCE_IF_ROUNDED if rounded else _TOLERANCE):
         raise unsupported(adapter.model, f"on the slot cache its logits differ from its own by {difference:.1%}")
     return entries
+
+
+@contextmanager
+def _same_experts_for_all(adapter: ModelAdapter) -> Iterator[None]:
+    """Send every token to the same experts. Rounding would send some to others, and that would pass for a fault."""
+
+    def route(experts: Any, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        if len(given) != 3:
+            return given
+        hidden, chosen, weights = given
+        first = torch.arange(chosen.shape[-1], device=chosen.device).expand_as(chosen).contiguous()
+        return hidden, first, torch.full_like(weights, 1 / chosen.shape[-1])
+
+    with ExitStack() as hooks:
+        for name, module in adapter.blocks.named_modules():
+            if name.endswith(".experts"):
+                hooks.enter_context(module.register_forward_pre_hook(route, prepend=True))
+        yield
 
 
 def trials_to_compare(adapter: ModelAdapter, lens: Lens) -> list[Trial]:

@@ -61,15 +61,16 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         mask[list(self._setup.masked)] = -torch.inf
         return mask
 
-    def _ranked(self, lens: str, layer: int, states: Tensor, items: Sequence[str]) -> Tensor:
+    def _ranked(self, lens: str, layer: int, states: Tensor, questions: Sequence[LabelledPrompt]) -> Tensor:
         """Return the scores that recall ranks: those of tokens, or in an assessment of templates those of phrases."""
-        setup, matrix = self._setup, self._matrix(lens, layer)
+        setup, matrix, items = self._setup, self._matrix(lens, layer), [question.item for question in questions]
         if not setup.templates:
             return self._logits(states, matrix, items) + self._mask
         if lens in setup.templates:
             scores = cosines(states.to(matrix), matrix)
         else:
-            scores = self._logits(states, matrix, items)[:, list(setup.first_tokens)]
+            firsts = torch.tensor(setup.first_tokens)[[int(question.unspaced) for question in questions]]
+            scores = self._logits(states, matrix, items).gather(1, firsts.to(matrix.device))
         # Phrases with one first token tie, and to rank them all first would flatter the lens.
         return -scores.argsort(dim=1, descending=True, stable=True).argsort(1)
 
@@ -88,7 +89,7 @@ class AssessEngine(StepwiseEngine[AssessSetup]):
         for lens in setup.lenses:
             ranks = []
             for layer, at_layer in zip(setup.layers, states, strict=True):
-                logits = self._ranked(lens, layer, at_layer, list(outputs))
+                logits = self._ranked(lens, layer, at_layer, questions)
                 above = (row > row[ids].amax(1, keepdim=True) for row, ids in zip(logits, spellings, strict=True))
                 ranks.append(1 + torch.cat([higher.sum(1, dtype=torch.int32) for higher in above]))
                 yield None

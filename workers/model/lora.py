@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download
 from ...schemas.errors import InputError, downloading, first_line, quote
 from ...schemas.runtime.quantisation import stays_packed
 from ...schemas.runtime.trials import ADAPTER_CONFIG, AdapterSource
+from ...schemas.runtime.weight_files import checksum_of
 
 
 def fetch_adapter(adapter: AdapterSource) -> AdapterSource:
@@ -32,15 +33,14 @@ def with_adapter(model: Any, adapter: AdapterSource) -> Any:
     """
     from peft import PeftConfig, PeftModel
 
-    # An adapter that was trained on a multimodal wrapper names the text model's weights by their place in that.
-    wrapped = any("language_model" in name for name, _ in model.named_modules())
-    renamed = None if wrapped else {r"^model\.language_model\.": "model."}
+    if adapter.checksum not in (None, checksum_of(Path(adapter.folder, adapter.weights))):
+        raise InputError(f"the adapter {quote(adapter.name)} is not what it was when the job was planned.")
     try:
         with warnings.catch_warnings(action="ignore"):
             embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
             adapted = PeftModel(model, PeftConfig.from_pretrained(adapter.folder))
             _untie_if_adapted(model, embedding, head)
-            loading = adapted.load_adapter(adapter.folder, "default", key_mapping=renamed, torch_device="cpu")
+            loading = adapted.load_adapter(adapter.folder, "default", torch_device="cpu")
             misfits = [*loading.unexpected_keys, *loading.missing_keys]
             model = adapted.get_base_model() if stays_packed(model.config) else adapted.merge_and_unload()
     except torch.OutOfMemoryError:
@@ -53,7 +53,16 @@ def with_adapter(model: Any, adapter: AdapterSource) -> Any:
             f"the adapter {quote(adapter.name)} does not fit this model: {len(misfits)} weights are in one and not in "
             f"the other, such as {misfits[0]!r}. Name the model that it was trained on."
         )
+    tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = tied  # For a saved copy.
     return model
+
+
+def names_a_wrapper(adapter: AdapterSource) -> bool:
+    """Say whether the adapter was trained on a multimodal wrapper, whose names for the text model's weights it has."""
+    from peft import load_peft_weights
+
+    return any(".language_model." in name for name in load_peft_weights(adapter.folder, "cpu"))
 
 
 def _untie_if_adapted(model: Any, embedding: Any, head: Any) -> None:

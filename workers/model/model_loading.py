@@ -9,18 +9,23 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from transformers import AutoConfig, AutoModelForCausalLM
-from transformers.quantizers import AutoQuantizationConfig
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
 from transformers.utils import logging
 
 from ...schemas.errors import InputError, downloading, first_line, quote
 from ...schemas.runtime.families import shares_out_experts
 from ...schemas.runtime.hardware import Placement, Site
-from ...schemas.runtime.quantisation import UNPACKED, quantisation_of, weight_bytes
+from ...schemas.runtime.quantisation import stays_packed, weight_bytes
 from ...schemas.runtime.trials import MODEL_FILES, WEIGHT_FILES, ModelSource
 from ...schemas.runtime.weight_files import missing_weights, weight_files
 from ..devices import ranks
-from .lora import fetch_adapter, with_adapter
+from .lora import fetch_adapter, names_a_wrapper, with_adapter
+from .quantised_weights import dequantising, refuse_unread_scales, settle_bitsandbytes
 
 
 def fetch(source: ModelSource) -> ModelSource:
@@ -60,8 +65,10 @@ def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
     logging.disable_progress_bar()
     options = {"dtype": getattr(torch, source.dtype), "attn_implementation": "eager", "output_loading_info": True}
     try:
-        options |= _layout(source, site, reserved) | _dequantising(source)
-        model, loading = AutoModelForCausalLM.from_pretrained(source.folder, **options)
+        config = AutoConfig.from_pretrained(source.folder)
+        kind = _model_class(source, config)
+        options |= _layout(source, site, reserved, config, kind) | dequantising(config)
+        model, loading = kind.from_pretrained(source.folder, **options)
     except torch.OutOfMemoryError:
         raise InputError(
             f"model {quote(source.name)} does not fit the cards' free memory in {source.dtype}. "
@@ -71,10 +78,8 @@ def load_model(source: ModelSource, site: Site, reserved: int = 0) -> Any:
         raise InputError(f"the weights of {quote(source.name)} can't be loaded: {first_line(error)}") from error
     if missing := sorted(loading["missing_keys"]):
         raise InputError(f"model {quote(source.name)} has no weights for {quote(missing)}, which would be left random.")
-    for module in model.modules():
-        # On some CPUs bitsandbytes has a kernel that rounds to bfloat16, and silently passes no gradient.
-        if getattr(module, "support_avx512bf16_for_cpu", False):
-            module.support_avx512bf16_for_cpu = False
+    refuse_unread_scales(model, loading["unexpected_keys"], source.name)
+    settle_bitsandbytes(model, getattr(torch, source.dtype))
     if source.adapter:
         model = with_adapter(model, source.adapter)
     if site.placement.parallel == "pipeline" and not site.placement.gpu:
@@ -102,25 +107,25 @@ def merged_copy(source: ModelSource) -> Iterator[ModelSource]:
         ranks.minimum(0)  # Every rank has read it.
 
 
-def _dequantising(source: ModelSource) -> dict[str, Any]:
-    """Return the option by which transformers unpacks the weights, for the methods that we don't leave packed."""
-    settings = quantisation_of(AutoConfig.from_pretrained(source.folder))
-    if settings.get("quant_method") not in UNPACKED:
-        return {}
-    return {"quantization_config": AutoQuantizationConfig.from_dict(settings | {"dequantize": True})}
+def _model_class(source: ModelSource, config: Any) -> Any:
+    """Return the class of the text model, or of its multimodal wrapper where other files go by the wrapper's names."""
+    by_name = stays_packed(config) or (source.adapter and names_a_wrapper(source.adapter))
+    wrapped = (
+        by_name and config.get_text_config() is not config and type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    )
+    return AutoModelForImageTextToText if wrapped else AutoModelForCausalLM
 
 
-def _layout(source: ModelSource, site: Site, reserved: int) -> dict[str, Any]:
+def _layout(source: ModelSource, site: Site, reserved: int, config: Any, kind: Any) -> dict[str, Any]:
     if site.ranks > 1:
         from transformers.distributed import DistributedConfig
 
-        experts = {"ep_size": site.ranks} if shares_out_experts(AutoConfig.from_pretrained(source.folder)) else {}
+        experts = {"ep_size": site.ranks} if shares_out_experts(config) else {}
         return {"distributed_config": DistributedConfig(tp_size=site.ranks, **experts)}
     if site.placement.parallel != "pipeline":
         return {"device_map": site.device}
     with torch.device("meta"):
-        config = AutoConfig.from_pretrained(source.folder)
-        outline = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, source.dtype))
+        outline = kind.from_config(config, dtype=getattr(torch, source.dtype))
     cards = device_map(outline, site.placement.devices, reserved)
     return {"device_map": cards if site.placement.gpu else dict.fromkeys(cards, "cpu")}
 

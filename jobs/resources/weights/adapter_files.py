@@ -1,6 +1,5 @@
 """A LoRA adapter's files, from a folder or the Hub, checked against the model that it is to change."""
 
-import hashlib
 import json
 import os
 from functools import cached_property
@@ -12,10 +11,13 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from ....lens.files.model_names import compare_models
 from ....schemas.errors import HUB_ADVICE, InputError, downloading, first_line, quote
 from ....schemas.runtime.trials import ADAPTER_CONFIG, MODEL_FILES, AdapterSource, digest
+from ....schemas.runtime.weight_files import checksum_of
 
 _WEIGHTS = "adapter_model.safetensors", "adapter_model.bin"
 # With these, the adapted model is no longer the same layers with other weights.
 _REFUSED = {"alora_invocation_tokens": "acts only after certain tokens", "layer_replication": "repeats layers"}
+# These change the base's weights too, by a step that can't be repeated exactly at load.
+_UNREPEATABLE = "pissa_niter", "lora_ga", "corda", "loftq"
 
 
 class AdapterFiles:
@@ -53,20 +55,31 @@ class AdapterFiles:
         for option, effect in _REFUSED.items():
             if config.get(option):
                 raise InputError(f"{self.name!r} {effect} ({option}), which is not supported.")
+        if (start := str(config.get("init_lora_weights"))).lower().startswith(_UNREPEATABLE):
+            raise InputError(
+                f"{self.name!r} was initialised by {quote(start)}, which changed its base in a way that can't be "
+                "repeated. Save it as a plain LoRA, with peft's `path_initial_model_for_weight_conversion`."
+            )
         return config
+
+    @cached_property
+    def _checksum(self) -> str:
+        return checksum_of(self.folder / self._weights)
 
     @cached_property
     def revision(self) -> str:
         """The Hub's commit, or a hash of a folder's configuration and weights."""
         if not self.local:
             return self.folder.name
-        with (self.folder / self._weights).open("rb") as file:
-            return digest(self._config, hashlib.file_digest(file, "sha256").hexdigest())
+        targets = self._config.get("target_modules")  # peft writes them from a set, in any order.
+        in_order = {"target_modules": sorted(map(str, targets))} if isinstance(targets, list) else {}
+        return digest(self._config | in_order, self._checksum)
 
     @property
     def source(self) -> AdapterSource:
         """What a replica needs in order to load it."""
-        return AdapterSource(self._repository, str(self.folder), self._weights, None if self.local else self.revision)
+        revision = None if self.local else self.revision
+        return AdapterSource(self._repository, str(self.folder), self._weights, revision, self._checksum)
 
     def warnings_for(self, model: str) -> list[str]:
         """Return a warning if the adapter names another model as its base."""

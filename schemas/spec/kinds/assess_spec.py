@@ -65,7 +65,7 @@ class AssessSpec(JobSpec):
     text: Annotated[ItemsSpec, shorthand("path")] = ItemsSpec(bundled="passages")
     """Passages of ordinary text, for every measure but `recall`. Default: the bundled `passages`."""
     max_tokens: Positive = 128
-    """The most tokens taken from each passage of `text`."""
+    """The most tokens taken from each passage of `text`, and beside a template lens from the end of each prompt."""
     skip_first: Count = 16
     """The number of positions at the start of a passage that are not measured."""
     damage: DamageSpec = DamageSpec()

@@ -100,8 +100,8 @@ class FitSpec(JobSpec):
         if self.method != "jpp" and self.experts:
             raise InputError("'experts' is only for `method: jpp`. Set that, or drop it.")
         if self.method != "template":
-            if self.ridge:
-                raise InputError("'ridge' is only for `method: template`. Set that, or drop it.")
+            if unused := "ridge" if self.ridge else "items.occurrences" if self.items.occurrences else None:
+                raise InputError(f"{unused!r} is only for `method: template`. Set that, or drop it.")
             check_length(self.max_tokens, self.skip_first)
             return self
         for name in ("target", "skip_first", "rules", "tolerance"):

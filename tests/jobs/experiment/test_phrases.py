@@ -87,6 +87,13 @@ def test_a_job_the_reader_and_the_workbench_rank_phrases_by_cosine(lab, plain):
         assert [grid.ranks["São Paulo"][layer][-1] for layer in LAYERS] == ranks
 
 
+def test_a_phrase_does_not_get_the_rank_of_its_twin_in_another_case(lab):
+    save_published(lab.folder, TEMPLATES, LAYERS, ["Turkey", "turkey", *PHRASES[2:]])
+    grid = Reader(str(lab.model), lab.lens)("abc", ["Turkey", "turkey"])
+    for word, by_layer in grid.ranks.items():
+        assert by_layer == {layer: [1 + top.index(word) for top in grid.top[layer]] for layer in LAYERS}
+
+
 def test_phrases_in_another_order_are_another_lens(lab):
     lab.run("score", CITIES, conditions={"swapped": SWAP})
     save_published(lab.folder, TEMPLATES, LAYERS, ["New York", "Rome", "ice cream", "São Paulo", "New Delhi"])

@@ -12,7 +12,7 @@ from safetensors import safe_open
 from studies import changed
 
 from jsvc.lens.files.lens_file import read_lens
-from jsvc.schemas.errors import InputError
+from jsvc.schemas.errors import InputError, RunError
 from jsvc.service import connect, submit
 from jsvc.storage.store import Store
 
@@ -88,6 +88,24 @@ def test_the_output_is_in_the_published_layout(spec, tmp_path):
         assert (file.get_tensor("layers").tolist(), file.get_tensor("word_ids").tolist()) == ([1, 4], [*range(5)])
     lines = (tmp_path / "out" / "template_words.txt").read_text(encoding="utf-8").splitlines()
     assert lines == [f"{row}\t{phrase}" for row, phrase in enumerate(PHRASES)]
+
+
+def test_a_file_of_the_users_own_is_not_replaced_by_the_list_of_phrases(spec, tmp_path):
+    (tmp_path / "cities_words.txt").write_text("Rome\n")
+    with pytest.raises(InputError, match="won't be replaced"):
+        submit(spec | {"output": str(tmp_path / "cities.safetensors")})
+
+
+def test_texts_that_are_all_the_same_give_no_lens_of_rounding_errors(spec):
+    write_json(Path(spec["items"]), [item | {"text": "abc"} for item in texts(15)])
+    with pytest.raises(RunError, match="all texts have the same last state"):
+        submit(spec)
+
+
+def test_a_phrase_that_its_own_rows_never_mention_is_warned_of(spec):
+    rows = [{"about": phrase, "text": "In Rome or New York"} for phrase in PHRASES]
+    items = {"path": write_json(Path(spec["items"]), rows), "occurrences": {"of": ["{about}"]}}
+    assert "3 phrases have no text" in submit(spec | {"items": items, "layers": 2})[0].warnings[0]
 
 
 def test_texts_are_found_in_a_corpus_and_too_few_are_warned_of(spec):

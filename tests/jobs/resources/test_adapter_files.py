@@ -1,6 +1,7 @@
 """`model.adapter` in a job."""
 
 import json
+import shutil
 
 import pytest
 import tiny
@@ -43,6 +44,23 @@ def test_a_lens_knows_its_adapter(lab):
             assert ["is used without one" in text for text in warnings if "adapter" in text] == expected
 
 
+def test_a_probe_goes_by_the_adapter_and_not_by_the_label(lab):
+    probe = {"label": "group", "formats": {"raw": {"template": "{prompt}", "chat": False}}, "model": None}
+    steered = {"conditions": {"steered": {"edit": "steer", "vectors": "job:probe", "strength": 1, "layers": 2}}}
+    lab.run("probe", name="probe", **probe, models=[str(lab.model)])
+    with pytest.raises(InputError, match=r"was learnt on .*, not on '.* with the adapter"):
+        lab.run("score", model=lab.tuned, **steered)
+    lab.run("probe", name="probe", **probe, models=[str(lab.model), lab.tuned | {"label": "tuned"}])
+    record = lab.run("score", model=None, models=[str(lab.model), lab.tuned], **steered)
+    assert len({model.provenance["probe_hashes"]["job:probe"] for model in record.models}) == 2
+
+
+def test_a_model_whose_folder_holds_an_adapter_is_refused(lab):
+    shutil.copytree(lab.adapter, lab.merged, dirs_exist_ok=True)
+    with pytest.raises(InputError, match="holds an adapter"):
+        lab.run("score", model=lab.merged)
+
+
 def test_stored_results_refuse_an_adapter_that_was_added_removed_or_trained_further(lab):
     base, tuned = ({"id": str(lab.model), "label": "tiny"} | more for more in ({}, lab.tuned))
     for name, before, after in (("added", base, tuned), ("removed", tuned, base)):
@@ -55,7 +73,8 @@ def test_stored_results_refuse_an_adapter_that_was_added_removed_or_trained_furt
 
 
 def test_the_chat_template_that_was_saved_with_an_adapter_is_used_and_other_tokens_are_refused(lab):
-    tiny.tokenizer("{{ messages[0].content }}!").save_pretrained(lab.adapter)
+    (padded := tiny.tokenizer("{{ messages[0].content }}!")).add_special_tokens({"pad_token": "[PAD]"})
+    padded.save_pretrained(lab.adapter)
     assert Workbench(lab.tuned, "logit").read("hi").tokens == ["h", "i", "!"]
     (grown := tiny.tokenizer()).add_tokens(["<new>"])
     grown.save_pretrained(lab.adapter)
@@ -67,6 +86,7 @@ def test_the_chat_template_that_was_saved_with_an_adapter_is_used_and_other_toke
     ("config", "message"),
     [
         (None, "no adapter in peft's layout"),
+        ({"peft_type": "LORA", "init_lora_weights": "pissa_niter_4"}, "can't be repeated"),
         ([1], "can't be read"),
         ({"peft_type": "PREFIX_TUNING"}, "Only LoRA"),
         ({"peft_type": "LORA", "alora_invocation_tokens": [1]}, "only after certain tokens"),

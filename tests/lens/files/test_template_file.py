@@ -41,6 +41,16 @@ def test_a_file_that_would_be_misread_is_refused(changes, message, tmp_path):
         read_lens(save_published(tmp_path, **{"templates": TEMPLATES, "layers": [0, 1, 2]} | changes))
 
 
+def test_a_list_goes_by_its_row_numbers_which_must_all_be_there(tmp_path):
+    path, listed = save_published(tmp_path, TEMPLATES, [0, 1, 2]), tmp_path / "template_words.txt"
+    lines = listed.read_bytes().splitlines(keepends=True)
+    listed.write_bytes(b"".join(reversed(lines)))
+    assert read_lens(path).phrases == tuple(PHRASES)
+    listed.write_bytes(b"".join([lines[1], *lines[1:]]))
+    with pytest.raises(InputError, match="must be a row's number"):
+        read_lens(path)
+
+
 def test_a_missing_list_is_named(tmp_path):
     path = save_published(tmp_path, TEMPLATES, [0, 1, 2])
     (tmp_path / "template_words.txt").unlink()

@@ -60,6 +60,15 @@ def test_bfloat16_passes_the_check_and_edits_about_as_much_as_float32(family, mo
     assert [output.edit_share for output in rounded] == pytest.approx([output.edit_share for output in exact], rel=0.1)
 
 
+@pytest.mark.parametrize("family", ["gpt-oss", "qwen3-moe"])
+def test_rounding_that_sends_tokens_to_other_experts_does_not_fail_the_check(family, tmp_path):
+    config = tiny.config_of(family)
+    config.num_local_experts = config.num_experts = 32
+    for seed in range(3):
+        engine = engine_for(tiny.save_model(tmp_path, config, seed), "bfloat16")
+        assert not any(module._forward_pre_hooks for module in engine._adapter.blocks.modules())
+
+
 @pytest.mark.parametrize(
     "config",
     [

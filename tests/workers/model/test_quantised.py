@@ -127,6 +127,46 @@ def test_scores_are_those_of_the_dequantised_weights_and_the_memory_is_as_estima
     assert bool(footprint.heads) != method.startswith("nf4"), "packed weights can't be sharded"
 
 
+def test_scales_that_transformers_would_ignore_are_refused(tmp_path):
+    def with_one_scale(name, weight):
+        parts = {name: (64 * weight).to(torch.float8_e4m3fn), f"{name}_scale": torch.tensor(1 / 64)}
+        return (parts, weight) if name.endswith("proj.weight") else None
+
+    packed, plain = quantised(tmp_path, "fp8")
+    by_hand(plain, packed, {"quant_method": "fp8", "activation_scheme": "dynamic"}, with_one_scale)
+    with pytest.raises(InputError, match=r"would ignore '.*\.weight_scale'"):
+        load_model(source(packed), SITE)
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("llama", {"load_in_8bit": True}),
+        (
+            "qwen3.5-wrapped",
+            NF4 | {"llm_int8_skip_modules": ["lm_head", "visual", "model.language_model.layers.1.mlp"]},
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_packed_weights_run_in_the_precision_that_is_asked_for(family, options, model_folder, tmp_path):
+    kind = hf.AutoModelForImageTextToText if "wrapped" in family else hf.AutoModelForCausalLM
+    settings = hf.BitsAndBytesConfig(**options)
+    kind.from_pretrained(model_folder(family), quantization_config=settings, dtype="float16").save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    engine = engine_for(tmp_path)
+    assert engine.lens.head.weight.dtype == torch.float32 and len(engine.generate([trial(prompt(4))])[0].token_ids) == 8
+
+
+def test_the_estimate_packs_the_experts_of_a_gptq_model(tmp_path):
+    shape = {"num_hidden_layers": 48, "hidden_size": 2048, "num_experts": 128, "moe_intermediate_size": 768}
+    settings = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+    hf.Qwen3MoeConfig(**shape, head_dim=128, quantization_config=settings).save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    footprint = generation_footprint(Checkpoint(ModelSpec(id=str(tmp_path)), None, True), 16, 0, True)
+    assert footprint.weights == pytest.approx(29.9e9 * 4.16 / 8 + 1.25e9, rel=0.02)  # Qwen3-30B-A3B's.
+
+
 def test_a_fit_passes_gradients_through_packed_weights(tmp_path):
     unit = Unit("unit", (Passage("a", prompt(6), (1,)),))
     ours, theirs = (

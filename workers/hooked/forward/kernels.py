@@ -22,7 +22,7 @@ from .uploads import Uploads
 _NAMES: dict[Kernel, str] = {BagDecode: "paged, by weighted sums", PagedDecode: "paged", Prefill: "gathered"}
 _LENGTHS = [5, 70, 128, 150] * 4
 _GROUP = 4  # Query heads to a key.
-_TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
+_TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2, torch.float16: 5e-2}
 _QUICKEST: dict[tuple[CacheEntry, tuple[Kernel, ...]], Kernel] = {}
 
 
