@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from hub_server import serving
 from jsvc.lens.files.published import choose
 from jsvc.prompts.items import read_items
 from jsvc.schemas.loading.spec_files import read_specs, read_written
-from jsvc.service.api import validate
+from jsvc.service import report, submit, validate
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PATHS = sorted(EXAMPLES.rglob("*.yaml"))
@@ -27,7 +28,7 @@ def stand_in_models(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("path", [path for path in PATHS if path.parent.name not in RUN_WHOLE], ids=named)
+@pytest.mark.parametrize("path", [path for path in PATHS if path.parent.name not in (*RUN_WHOLE, "phrases")], ids=named)
 def test_every_example_validates_with_stand_ins(path, stand_in_models, tmp_path, monkeypatch):
     jobs = read_written(path).jobs
     made = {f"job:{job['name']}" for job in jobs}
@@ -48,6 +49,30 @@ def test_every_example_validates_with_stand_ins(path, stand_in_models, tmp_path,
     plans = validate(jobs, tmp_path / "results")
     assert list(dict.fromkeys(plan["job"] for plan in plans)) == [job["name"] for job in jobs]
     assert all(plan["trials"] for plan in plans)
+
+
+def test_the_example_of_phrases_runs_on_a_tiny_model_that_is_made_to_say_them(lab):
+    texts, fit, _, check, swap = read_written(EXAMPLES / "phrases" / "spec.yaml").jobs
+    model, items = {"model": str(lab.model)}, {"path": str(EXAMPLES / "phrases" / "phrases.csv")}
+    texts["items"] |= items
+    texts["formats"]["facts"] |= {"max_new_tokens": 3, "sampling": {"temperature": 1.0, "samples": 2}}
+    for source, sample in ((fit["items"], "= 0"), (check["tasks"]["held_out"], "= 1")):
+        source["query"] = re.sub(r"[<>]=? 56", sample, source["query"]).replace(
+            "text FROM", "text || '. ' || item AS text FROM"
+        )
+    check["tasks"]["clues"] |= items
+    check["lenses"]["j"], swap["items"], fit["layers"] = lab.lens, swap["items"] | items | {"limit": 2}, "1-5"
+    records = submit([job | model for job in (texts, fit, check, swap)], lab.store)
+    assert [record.state for record in records] == ["done"] * 4 and len(records[-1].contrasts) == 4
+    assert lab.rows("SELECT DISTINCT task FROM assessments WHERE job = 'phrase-check' ORDER BY 1") == [
+        ("*",),
+        ("clues",),
+        ("held_out",),
+    ]
+    assert (
+        "We fitted a template for each phrase"
+        in Path(report([record.job for record in records], lab.store)).read_text()
+    )
 
 
 @pytest.mark.parametrize("path", PATHS, ids=named)

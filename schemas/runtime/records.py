@@ -261,6 +261,11 @@ class JobRecord(BaseModel):
         return self.registration.contrasts.get(contrast, "exploratory") if self.registration else "exploratory"
 
     @property
+    def unit_of_work(self) -> str:
+        """What its `trials` are, in the plural."""
+        return "trials" if self.kind != "fit" else "texts" if self.spec.get("method") == "template" else "passages"
+
+    @property
     def input_hashes(self) -> list[str | None]:
         """What stands for its spec and its items, so that a file made for others can be told."""
         return [model.provenance.get(name) for model in self.models for name in ("spec_hash", "items_hash")]

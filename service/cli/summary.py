@@ -39,8 +39,8 @@ def show_record(record: JobRecord, as_json: bool = False) -> None:
     if as_json:
         show_json(record_json(record))
         return
-    noun = "passages" if record.kind == "fit" else "trials"
-    show(f"{record.job}: {record.state}, {record.trials_done}/{record.trials} {noun} on {_models(record)}", "bold")
+    done = f"{record.trials_done}/{record.trials} {record.unit_of_work}"
+    show(f"{record.job}: {record.state}, {done} on {_models(record)}", "bold")
     if record.tokens_per_second:
         show(f"{record.tokens:,} tokens in {record.seconds:.1f} s ({record.tokens_per_second:.1f} tokens/s)")
     if record.error:
