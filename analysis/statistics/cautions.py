@@ -141,6 +141,11 @@ class Cautions:
         count, grouped = self._row.clusters, any(item.cluster is not None for item in self._design.items)
         if count < (_FEW_CLUSTERS if grouped else FEWEST_FOR_A_VERDICT):
             yield f"Too few {'clusters' if grouped else 'items'} ({count}): the interval is likely to be too narrow."
+        elif self._row.stat == "mean" and self._row.low is not None and self._row.low == self._row.high:
+            yield (
+                "All its items have the same value, so the interval has no width. Yet up to "
+                f"{1 - 0.05 ** (1 / count):.1%} of such items could differ, and none be among these."
+            )
 
     def _test(self) -> Iterator[str]:
         row, null = self._row, self._contrast.null

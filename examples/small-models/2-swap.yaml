@@ -50,7 +50,7 @@ contrasts:
 # From which window of layers does each edit lift the counterfactual above the answer?
 name: small-timing
 like: small-swap
-items.limit: 200
+items.limit: 600
 conditions:
   clean: {}
   full: {edit: swap, source: "{intermediate}", target: "{swap_to}", layers: workspace}

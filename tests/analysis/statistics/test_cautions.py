@@ -72,6 +72,11 @@ def test_few_clusters_and_a_failed_grader(tmp_path):
     assert "failed on 2.5% of clean" in failed and "Too few clusters (20)" in few
 
 
+def test_an_interval_of_no_width_says_what_share_of_items_could_still_differ(tmp_path):
+    (warning,) = estimated(tmp_path, arms(edited=24), "edited - clean").warnings
+    assert "no width" in warning and "7.2%" in warning  # 0.928 ** 40 is 0.05.
+
+
 def test_mixed_engines(tmp_path):
     engines = {"f.clean": "vllm", "f.edited": "hooked", "f.control": "hooked"}
     runs = [ModelTrials("m", 11, keys(arms()), engines, Agreement(tokens=200, same_tokens=197))]
