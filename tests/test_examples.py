@@ -35,12 +35,13 @@ def test_every_example_validates_with_stand_ins(path, stand_in_models, tmp_path,
 
     def without_published_lenses(value, key=None):
         if isinstance(value, dict):
+            key = "lenses" if key == "lens" else key  # So that its `source` is replaced too.
             return {
                 name: without_published_lenses(each, key if key == "lenses" else name) for name, each in value.items()
             }
         if isinstance(value, list):
             return list(map(without_published_lenses, value))
-        return "logit" if key in ("lens", "lenses") and value not in made else value
+        return "logit" if key in ("lens", "lenses") and isinstance(value, str) and value not in made else value
 
     jobs = list(map(without_published_lenses, jobs))
     for job in (job for job in jobs if "items" in job):
@@ -58,7 +59,7 @@ def test_the_example_of_phrases_runs_on_a_tiny_model_that_is_made_to_say_them(la
     texts["formats"]["facts"] |= {"max_new_tokens": 3, "sampling": {"temperature": 1.0, "samples": 2}}
     for source, sample in ((fit["items"], "= 0"), (check["tasks"]["held_out"], "= 1")):
         source["query"] = re.sub(r"[<>]=? 56", sample, source["query"]).replace(
-            "text FROM", "text || '. ' || item AS text FROM"
+            "text FROM", "'See ' || hex(text) || ' ' || item AS text FROM"
         )
     check["tasks"]["clues"] |= items
     check["lenses"]["j"], swap["items"], fit["layers"] = lab.lens, swap["items"] | items | {"limit": 2}, "1-5"

@@ -10,7 +10,7 @@ from ...schemas.spec.grade_spec import GradeSpec
 from .declarations import Reply
 from .grader import Grade, grader_for
 
-GRADER_VERSION = 3
+GRADER_VERSION = 2
 """Raised by any change that could grade a stored reply otherwise. A job that resumes across it is regraded."""
 
 

@@ -52,11 +52,13 @@ def test_greedy_tokens_and_ablated_log_probabilities_are_the_plain_scripts(model
     for prompt, texts, scores in zip(PROMPTS, written, scored, strict=True):
         ids = tuple(tokenizer(prompt).input_ids)
         for arm, edit in edits.items():
-            expected, _ = plain.generate(Trial(Key("", "", arm), ids, Decoding(NEW_TOKENS), edit))
+            expected, _ = plain.generate(
+                Trial(Key("", "", arm), ids, Decoding(NEW_TOKENS, (tokenizer.eos_token_id,)), edit)
+            )
             assert tuple(texts[arm].token_ids) == expected
         expected = plain.forward(ids, edits["ablated"]).logits[-1].log_softmax(0).topk(20).values
         worst = max(worst, float((torch.tensor([logprob for _, logprob in scores.top]) - expected).abs().max()))
     record_property("largest difference in nats", worst)
-    print(model, worst)
+    print(f"{model}: log-probabilities differ by {worst:.1e} at most")
     assert worst < 2e-3
     assert any(texts["clean"].token_ids != texts["ablated"].token_ids for texts in written)

@@ -120,7 +120,13 @@ def _layout(source: ModelSource, site: Site, reserved: int, config: Any, kind: A
     if site.ranks > 1:
         from transformers.distributed import DistributedConfig
 
-        experts = {"ep_size": site.ranks} if shares_out_experts(config) else {}
+        experts: dict[str, Any] = {"ep_size": site.ranks} if shares_out_experts(config) else {}
+        if experts and config.model_type == "gpt_oss" and not hasattr(DistributedConfig, "ep_implementation"):
+            # The default plan of transformers 5.19 is for training, and shards every weight between its uses.
+            experts["ep_plan"] = {
+                "model.layers.*.mlp.router": "ep_router",
+                "model.layers.*.mlp.experts": "moe_tp_experts",
+            }
         return {"distributed_config": DistributedConfig(tp_size=site.ranks, **experts)}
     if site.placement.parallel != "pipeline":
         return {"device_map": site.device}

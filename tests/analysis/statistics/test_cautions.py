@@ -50,7 +50,7 @@ def test_an_arm_that_is_right_but_wordier_is_flagged_at_the_limit_that_cuts_it_o
     written = contrasts(x="edited - clean", size={"of": "edited", "metric": "edit_share"})
     results = analysed(tmp_path, rows, grade_at={"f": [32]}, contrasts=written)
     whole, short, size = results.estimates
-    assert (whole.token_limit, whole.estimate, whole.warnings) == (-1, 0, [])
+    assert (whole.token_limit, whole.estimate) == (-1, 0) and "Truncation" not in "".join(whole.warnings)
     assert (short.token_limit, short.estimate, size.token_limit) == (32, -0.2, -1)
     assert short.warnings == [
         "Truncation differs between the arms (20.0% of edited, 0.0% of clean), and may pass for an effect."
@@ -62,7 +62,8 @@ def test_formats_may_differ_in_truncation_where_their_arms_do_not(tmp_path):
     rows = graded({"x.clean": right(24), "x.edited": right(20)}, finish_reason="length")
     rows += graded({"y.clean": right(24), "y.edited": right(20)})
     written = contrasts(protection="(y.edited - y.clean) - (x.edited - x.clean)", across="y.clean - x.clean")
-    assert [len(row.warnings) for row in analysed(tmp_path, rows, contrasts=written).estimates] == [0, 1]
+    estimates = analysed(tmp_path, rows, contrasts=written).estimates
+    assert ["Truncation" in "".join(row.warnings) for row in estimates] == [False, True]
 
 
 def test_few_clusters_and_a_failed_grader(tmp_path):

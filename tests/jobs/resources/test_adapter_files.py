@@ -2,15 +2,19 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import tiny
 from adapters import save_adapter
-from experiments import Lab
+from experiments import ITEMS, Lab
+from hub_server import serving
 from in_process import fit_spec, without_replicas
 
 from jsvc.schemas.errors import InputError
+from jsvc.schemas.runtime.trials import AdapterSource
 from jsvc.service import Workbench, submit
+from jsvc.workers.model.lora import fetch_adapter
 
 ABLATED = {"clean": {}, "ablated": {"edit": "ablate", "words": ["{middle}"], "layers": 2}}
 
@@ -33,6 +37,28 @@ def test_an_adapter_runs_beside_its_base_as_its_merged_weights_do_and_the_base_s
     of_base, of_tuned, of_merged = (lab.rows(scores(label))[0][0] for label in (base, tuned, merged))
     assert of_tuned == pytest.approx(of_merged, abs=1e-4) and of_tuned != pytest.approx(of_base, abs=0.1)
     assert [warning.partition(": ")[0] for warning in record.warnings if "on the base model" in warning] == [tuned]
+
+
+def test_an_adapter_on_the_hub_keeps_its_commit_and_a_node_that_lacks_it_fetches_that(lab, monkeypatch):
+    def files():
+        return {path.name: path.read_bytes() for path in Path(lab.adapter).iterdir()}
+
+    model, scores = (
+        lab.tuned | {"adapter": "lab/lora"},
+        "SELECT logprob FROM scores WHERE job = '{}' ORDER BY ALL".format,
+    )
+    with serving(lab.folder / "home", monkeypatch) as hub:
+        commit = hub.push("lab/lora", files())
+        lab.run("score", ITEMS[:2], name="hub", model=model)
+        lab.run("score", name="folder", model=lab.tuned)
+        save_adapter(lab.folder, lab.model, seed=1)
+        hub.push("lab/lora", files())
+        assert lab.run("score", name="hub", model=model).models[0].provenance["adapter_revision"] == commit
+        fetched = fetch_adapter(AdapterSource("lab/lora", "/elsewhere", "adapter_model.safetensors", commit))
+    assert Path(fetched.folder).name == commit and Path(fetched.folder, fetched.weights).is_file()
+    assert [row[0] for row in lab.rows(scores("hub"))] == pytest.approx(
+        [row[0] for row in lab.rows(scores("folder"))], abs=1e-4
+    )
 
 
 def test_a_lens_knows_its_adapter(lab):
