@@ -85,11 +85,9 @@ class LensRun(ModelRun[FitSpec]):
 
     def _continue_fit(self, earlier: ModelRecord | None, has_sums: bool) -> None:
         """Start the record. The sums of another method are in other files, so only the record tells of those."""
-        begun = has_sums or bool(earlier and earlier.trials_done and self._had_another_method(earlier))
+        fitted = earlier.decisions.get("fit", {}) if earlier and earlier.trials_done else None
+        begun = has_sums or (fitted is not None and fitted.get("method") != self.spec.method)
         self._continue_record(earlier, ["fit"] if begun else [], {"fit": self._decisions})
-
-    def _had_another_method(self, earlier: ModelRecord) -> bool:
-        return earlier.decisions.get("fit", {}).get("method") != self.spec.method
 
     def _is_stored(self) -> bool:
         path = self.store.fetch(self.spec.name, matrices_file(self.label))

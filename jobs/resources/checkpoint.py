@@ -27,6 +27,11 @@ _MERGE_ROUNDS = (
 )
 
 
+def model_name(model_id: str, adapter_revision: str | None) -> str:
+    """Return a model's id, with its adapter's revision if it has one."""
+    return model_id + (f" with the adapter {adapter_revision[:12]}" if adapter_revision else "")
+
+
 class Checkpoint:
     """A model's configuration and tokenizer, from a folder or the Hub, at one revision and precision."""
 
@@ -120,6 +125,11 @@ class Checkpoint:
     def revision(self) -> str:
         """The Hub's commit, or a hash of a folder's configuration and weights."""
         return self._folder_hash() if self.local else self.folder.name
+
+    @property
+    def name(self) -> str:
+        """Its `model_name`, which unlike its revision needs no hash of a folder's weights."""
+        return model_name(self.spec.id, self.adapter.revision if self.adapter else None)
 
     @property
     def weights_identity(self) -> str:

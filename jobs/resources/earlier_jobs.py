@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from ...schemas.errors import InputError, quote, suggest
 from ...storage.store import Store
+from .checkpoint import model_name
 
 
 class EarlierJob(Protocol):
@@ -18,12 +19,6 @@ class EarlierJob(Protocol):
 Jobs = Mapping[str, EarlierJob]
 
 
-def model_name(provenance: Mapping[str, Any]) -> str:
-    """Return a model's id, with its adapter's revision if it has one."""
-    adapter = provenance.get("adapter_revision")
-    return provenance["model_id"] + (f" with the adapter {adapter[:12]}" if adapter else "")
-
-
 def models_of(source: str, kind: str, store: Store, earlier: Jobs) -> tuple[dict[str, str], dict[str, Any]]:
     """Return the `model_name`s and the model runs of the fit or probe `job:NAME`, both by label.
 
@@ -34,12 +29,11 @@ def models_of(source: str, kind: str, store: Store, earlier: Jobs) -> tuple[dict
     finished = {job.job: job.models for job in store.records() if job.kind == kind and job.state == "done"}
     if name in planned:
         model_runs = {model_run.label: model_run for model_run in planned[name]}
-        return {
-            label: model_name(model_run.checkpoint.provenance) for label, model_run in model_runs.items()
-        }, model_runs
+        return {label: model_run.checkpoint.name for label, model_run in model_runs.items()}, model_runs
     if name not in finished:
         raise InputError(
             f"{quote(source)} is neither a {kind} earlier in this file nor a finished one in the store. "
             + suggest(name, [*planned, *finished])
         )
-    return {model.model: model_name(model.provenance) for model in finished[name] if model.lens or kind != "fit"}, {}
+    stored = {model.model: model.provenance for model in finished[name] if model.lens or kind != "fit"}
+    return {label: model_name(known["model_id"], known.get("adapter_revision")) for label, known in stored.items()}, {}

@@ -15,7 +15,7 @@ from ...schemas.fields.layers import Layers, resolve_layers
 from ...schemas.spec.model_spec import LensSpec
 from ...storage.store import Store
 from .checkpoint import Checkpoint
-from .earlier_jobs import Jobs, model_name, models_of
+from .earlier_jobs import Jobs, models_of
 from .lens_sources import fetch, open_lens
 from .stored_sums import matrices_file
 
@@ -86,8 +86,7 @@ class PlannedLens:
         """Of a fit with several models, take the one with this model's label, or else this very model, or its base."""
         source, model = self.spec.source, self._checkpoint.spec
         ids, model_runs = models_of(source, "fit", self._store, fits)
-        names = model_name(self._checkpoint.provenance), model.id
-        alike = ([label for label in ids if ids[label] == name] for name in names)
+        alike = ([label for label in ids if ids[label] == name] for name in (self._checkpoint.name, model.id))
         labels = [model.label] if model.label in ids else next(filter(None, alike), [*ids])
         if len(labels) > 1:
             raise InputError(f"{quote(source)} has lenses for {quote(labels)}. Give this model one of those labels.")

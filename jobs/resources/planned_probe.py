@@ -6,7 +6,7 @@ from ...lens.files.lens_file import read_matrices
 from ...schemas.errors import InputError, quote
 from ...storage.store import Store
 from .checkpoint import Checkpoint
-from .earlier_jobs import Jobs, model_name, models_of
+from .earlier_jobs import Jobs, models_of
 from .stored_sums import matrices_file
 
 
@@ -16,7 +16,7 @@ class PlannedProbe:
     def __init__(self, source: str, checkpoint: Checkpoint, store: Store, earlier: Jobs) -> None:
         self._job, self._store, model = source.removeprefix("job:"), store, checkpoint.spec
         ids, model_runs = models_of(source, "probe", store, earlier)
-        name = model_name(checkpoint.provenance)
+        name = checkpoint.name
         if not (labels := [label for label in ids if ids[label] == name]):
             raise InputError(f"{quote(source)} was learnt on {quote(sorted(ids.values()))}, not on {name!r}.")
         self._label = model.label if model.label in labels else labels[0]

@@ -9,6 +9,10 @@ from jsvc.schemas.runtime.records import Agreement, JobRecord, ModelRecord, now
 from jsvc.storage.store import Store
 
 MATCHED = {"control": ControlPair("matched_random", "edited")}
+NO_WIDTH = (  # 0.928 ** 40 is 0.05.
+    "All its items have the same value, so the interval has no width. "
+    "Yet up to 7.2% of such items could differ, and none be among these."
+)
 
 
 def right(count):
@@ -50,7 +54,7 @@ def test_an_arm_that_is_right_but_wordier_is_flagged_at_the_limit_that_cuts_it_o
     written = contrasts(x="edited - clean", size={"of": "edited", "metric": "edit_share"})
     results = analysed(tmp_path, rows, grade_at={"f": [32]}, contrasts=written)
     whole, short, size = results.estimates
-    assert (whole.token_limit, whole.estimate) == (-1, 0) and "Truncation" not in "".join(whole.warnings)
+    assert (whole.token_limit, whole.estimate, whole.warnings) == (-1, 0, [NO_WIDTH])
     assert (short.token_limit, short.estimate, size.token_limit) == (32, -0.2, -1)
     assert short.warnings == [
         "Truncation differs between the arms (20.0% of edited, 0.0% of clean), and may pass for an effect."
@@ -63,7 +67,7 @@ def test_formats_may_differ_in_truncation_where_their_arms_do_not(tmp_path):
     rows += graded({"y.clean": right(24), "y.edited": right(20)})
     written = contrasts(protection="(y.edited - y.clean) - (x.edited - x.clean)", across="y.clean - x.clean")
     estimates = analysed(tmp_path, rows, contrasts=written).estimates
-    assert ["Truncation" in "".join(row.warnings) for row in estimates] == [False, True]
+    assert [len(row.warnings) for row in estimates] == [1, 2] and all(row.warnings[-1] == NO_WIDTH for row in estimates)
 
 
 def test_few_clusters_and_a_failed_grader(tmp_path):
@@ -74,8 +78,7 @@ def test_few_clusters_and_a_failed_grader(tmp_path):
 
 
 def test_an_interval_of_no_width_says_what_share_of_items_could_still_differ(tmp_path):
-    (warning,) = estimated(tmp_path, arms(edited=24), "edited - clean").warnings
-    assert "no width" in warning and "7.2%" in warning  # 0.928 ** 40 is 0.05.
+    assert estimated(tmp_path, arms(edited=24), "edited - clean").warnings == [NO_WIDTH]
 
 
 def test_mixed_engines(tmp_path):
