@@ -1,6 +1,8 @@
 """Engines and trials for tests that need no Ray."""
 
 import random
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import tiny
 import torch
@@ -45,7 +47,15 @@ def engine_for(folder, dtype="float32", matrices=None, site=SITE, **lens):
 
 
 def on_vllm(model, trials):
-    """The tokens that a vLLM of its own writes."""
+    """The tokens that a vLLM of its own writes.
+
+    It gets a process, as a replica does: vLLM patches transformers, and to close one engine breaks all the others.
+    """
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(_on_vllm_here, model, trials).result()
+
+
+def _on_vllm_here(model, trials):
     engine = start_engine(VllmSetup(model, 32), None, Site(Placement("single", 1, False, 0)))
     try:
         engine.add(Unit("unit", tuple(trials)))

@@ -2,8 +2,6 @@
 
 import json
 import subprocess
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 import pytest
 import tiny
@@ -69,10 +67,7 @@ def test_an_adapter_gives_the_tokens_of_its_merged_weights(folder, tmp_path):
 @pytest.mark.parametrize("family", having("vllm"))
 def test_each_family_gives_the_hooked_engines_tokens(family, tmp_path):
     folder, trials = tiny.save_model(tmp_path, tiny.widened(family), std=0.1), [trial(prompt(9), new=6)]
-    # vLLM patches transformers for some families, so each has a process of its own, as a replica does.
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        found = process.submit(on_vllm, source(folder), trials).result()
-    assert found == [output.token_ids for output in engine_for(folder).generate(trials)]
+    assert on_vllm(source(folder), trials) == [output.token_ids for output in engine_for(folder).generate(trials)]
 
 
 @pytest.mark.vllm
