@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..schemas.runtime.records import CellSummary, Estimate, JobRecord, Registration, SearchedSetting
+from ..schemas.spec.contrast_spec import ContrastSpec
+from .quantities import Quantities
+from .statistics.cautions import fragile_onset
 from .statistics.resampling import ALPHA
 
 Table = dict[str, list[Any]]
@@ -23,7 +26,9 @@ class EstimateTables:
             names = ", ".join(dict.fromkeys(row.contrast for row in windows))
             warned = f"{sum(bool(row.warnings) for row in windows):,} with warnings"
             self.omitted = f"The `contrasts` table has {len(windows):,} estimates by window, {warned}: {names}."
-        self.warnings = {text: n for n, text in enumerate(dict.fromkeys(w for row in rows for w in row.warnings), 1)}
+        self.warnings = {
+            text: n for n, text in enumerate(dict.fromkeys(w for row in rows for w in warnings_of(row)), 1)
+        }
         self.tables = [
             _table(record, shown, self._columns(record, in_points))
             for in_points in (True, False)
@@ -32,25 +37,32 @@ class EstimateTables:
 
     def _columns(self, record: JobRecord, in_points: bool) -> dict[str, Callable[[Any], Any]]:
         registered = record.registration and record.registration.registered
+        quantities, contrasts = Quantities(record.spec), record.spec.get("contrasts", {})
+        names = {name: quantities.of_contrast(ContrastSpec.model_validate(contrasts[name])).name for name in contrasts}
+
+        def quantity(row: Estimate) -> str | None:
+            name = names.get(row.contrast) or describe_quantity(row)
+            return None if name in ("accuracy", "difference in accuracy") else name
+
         return {
             "contrast": lambda row: row.contrast,
             "setting": lambda row: row.setting or None,
             "subgroup": lambda row: row.subgroup or None,
             "window": lambda row: row.window_start if row.window_start >= 0 else None,
             "limit": _limit,
-            "of": lambda row: None if in_points and row.stat == "mean" else describe_quantity(row),
+            "of": quantity,
             "points" if in_points else "estimate": lambda row: row.spell(row.estimate),
             "95% interval": _interval,
             "depth": lambda row: None if row.depth_share is None else f"{row.depth_share:.0%}",
-            "p": lambda row: _probability(row.p),
-            "p needed": lambda row: _probability(row.threshold),
+            "p": lambda row: spell_probability(row.p),
+            "p needed": lambda row: spell_probability(row.threshold),
             "items": lambda row: row.n,
             "clusters": lambda row: row.clusters if row.clusters != row.n else None,
             "left out": lambda row: row.left_out_why,
             "rule": lambda row: row.rule,
-            "verdict": _verdict,
+            "verdict": describe_verdict,
             "standing": lambda row: row.registration if registered else None,
-            "warnings": lambda row: ", ".join(str(self.warnings[text]) for text in row.warnings) or None,
+            "warnings": lambda row: ", ".join(str(self.warnings[text]) for text in warnings_of(row)) or None,
         }
 
 
@@ -150,11 +162,17 @@ def describe_activations(model: str, size: Mapping[str, int]) -> str:
 
 
 def describe_quantity(row: Estimate) -> str:
-    """Return what an estimate is of, such as `mean of correct`."""
+    """Return an estimate's statistic and metrics, such as `mean of correct`. `Quantities` also reads its expression."""
     return f"{f'ratio of {row.stat}s' if row.unit == 'ratio' else row.stat} of {row.metric}"
 
 
-def _verdict(row: Estimate) -> str | None:
+def warnings_of(row: Estimate) -> list[str]:
+    """Return an estimate's warnings, with that of a fragile onset even if an earlier release stored it without."""
+    return list(dict.fromkeys([*fragile_onset(row), *row.warnings]))
+
+
+def describe_verdict(row: Estimate) -> str | None:
+    """Return a verdict as the table `contrasts` spells it, with its note, or else why there is none."""
     if row.verdict and row.provisional:
         return f"{row.verdict} (provisional)"
     if row.verdict:
@@ -166,7 +184,8 @@ def _limit(row: CellSummary | Estimate) -> int | None:
     return row.token_limit if row.token_limit > 0 else None
 
 
-def _probability(value: float | None) -> str | None:
+def spell_probability(value: float | None) -> str | None:
+    """Return a `p` or a threshold as text for a reader."""
     return None if value is None else f"{value:.4f}" if value >= 0.00009 else f"{value:.1e}"
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from ..schemas.errors import InputError, about, quote
+from ..schemas.fields.templates import ItemFields, field_text
 from ..schemas.spec.items_spec import ItemsSpec, OccurrencesSpec
 from .occurrences import OccurrenceFinder
 from .options import with_options
@@ -14,7 +15,6 @@ from .row_sql.derive import Derive
 from .row_sql.where import Where
 from .sources.item_source import ItemSource, Select, source_of
 from .sources.row_blocks import Block, renamed
-from .templates import ItemFields, field_text
 
 
 @dataclass(frozen=True)

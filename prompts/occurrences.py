@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from ..schemas.fields.template_syntax import parse_template
+from ..schemas.fields.templates import field_text, render, render_words
 from ..schemas.runtime.spellings import tidy_phrase
 from ..schemas.spec.items_spec import OccurrencesSpec
-from .templates import field_text, render, render_words
 from .words import whole_word
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..schemas.errors import InputError, quote
 from ..schemas.fields.field_paths import field_name, value_at
+from ..schemas.fields.templates import as_text, field_text, render
 from ..schemas.spec.items_spec import OptionsSpec
-from .templates import as_text, field_text, render
 
 
 def with_options(fields: dict[str, Any], spec: OptionsSpec) -> dict[str, Any]:

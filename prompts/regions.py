@@ -7,8 +7,8 @@ from typing import Any
 from ..schemas.errors import InputError, Unusable, quote
 from ..schemas.fields.places import THINKING, Chain, Places, Region, Spans, spans_of, within
 from ..schemas.fields.positions import AtWord, Positions, Within, parse_index, resolve_positions
+from ..schemas.fields.templates import render
 from .items import Item
-from .templates import render
 from .tokenising import Prompt, Prompter
 from .words import whole_word
 

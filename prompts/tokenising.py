@@ -10,9 +10,9 @@ from typing import Any
 
 from ..schemas.errors import InputError, Unusable, about, first_line, quote
 from ..schemas.fields.places import CHANNEL, END, MESSAGE, REPLY_CHANNEL, START, THINKING_CHANNEL, Channels
+from ..schemas.fields.templates import list_in, render
 from ..schemas.spec.format_spec import FormatSpec
 from .items import Item
-from .templates import list_in, render
 
 # Some chat templates write today's date, which would change every prompt at midnight. They get Llama 3.1's fixed one.
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")

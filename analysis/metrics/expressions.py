@@ -62,7 +62,7 @@ class Expression:
         # "a -- b" would be `a` and a comment.
         if not tree or "--" in re.sub(r"""'[^']*'|"[^"]*\"""", "", text):
             raise InputError(f"{quote(text)} is not one SQL expression. {_QUOTING}")
-        self._tree, self._nodes = tree, nodes
+        self.tree, self._nodes = tree, nodes
         self._outer = list(walk(tree, inside_subqueries=False))
         self.handles_null = any(_ABOUT_NULL.fullmatch(str(node.get("type"))) for node in self._outer)
         self.is_a_name = tree["class"] == "COLUMN_REF"
@@ -136,7 +136,7 @@ class Expression:
 
         A subquery that takes all rows is like none that chooses, since the one's rows include the other's.
         """
-        tree, choose = copy.deepcopy(self._tree), []
+        tree, choose = copy.deepcopy(self.tree), []
         for node in walk(tree):
             if "where_clause" in node:
                 choose.append(bool(node["where_clause"]))
@@ -146,7 +146,7 @@ class Expression:
     def check(self, rows: pa.Table, tables: Mapping[str, Any] | None = None) -> pa.DataType:
         """Return the type of the values, or refuse the expression. Of `rows` and `tables`, only the columns count."""
         none = {"_rows": rows.schema.empty_table(), **(tables or {})}
-        self._run(f"SELECT 1 FROM _rows WHERE ({spell(self._tree)}) IS NULL", none)  # Refuses aggregates and `unnest`.
+        self._run(f"SELECT 1 FROM _rows WHERE ({spell(self.tree)}) IS NULL", none)  # Refuses aggregates and `unnest`.
         for sides in filter(None, map(sides_of, self._outer)):
             try:
                 kinds = run(f"SELECT {', '.join(map(spell, sides))} FROM _rows", none).schema.types
@@ -161,12 +161,12 @@ class Expression:
 
     def values(self, rows: pa.Table, tables: Mapping[str, Any] | None = None) -> pa.ChunkedArray:
         """Return one value for each row. `rows` has the column `ROW`; with `tables`, both have a trial's key."""
-        sql = f"SELECT {spell(self._tree)} AS _value FROM _rows ORDER BY _rows.{identifier(ROW)}"
+        sql = f"SELECT {spell(self.tree)} AS _value FROM _rows ORDER BY _rows.{identifier(ROW)}"
         return self._run(sql, {"_rows": rows, **(tables or {})})[0]
 
     def attempt(self, rows: pa.Table) -> pa.ChunkedArray:
         """Return one value for each row, with NULL where it fails, as the logarithm of a negative number does."""
-        return self._run(f"SELECT TRY({spell(self._tree)}) FROM _rows ORDER BY {identifier(ROW)}", {"_rows": rows})[0]
+        return self._run(f"SELECT TRY({spell(self.tree)}) FROM _rows ORDER BY {identifier(ROW)}", {"_rows": rows})[0]
 
     def _run(self, sql: str, tables: Mapping[str, Any]) -> pa.Table:
         try:

@@ -1,14 +1,15 @@
 """A methods paragraph, made from the resolved spec and the provenance, for a paper to start from."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
 from pathlib import PurePath
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from ...schemas.fields.doses import as_written, setting_of
-from ...schemas.fields.layers import describe_layers
+from ...schemas.fields.doses import as_written, names_layers, setting_of
+from ...schemas.fields.layers import describe_layers, resolve_layers
 from ...schemas.functions.function_spec import Function
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.spec.conditions import Condition
@@ -21,15 +22,27 @@ from ..result_text import describe_registration, tests_in
 from ..statistics.resampling import DRAWS, draws_for
 
 _CONDITION: TypeAdapter[Condition] = TypeAdapter(Condition)
+_REGIONS = {
+    "all": "the whole text",
+    "prompt": "the prompt",
+    "user": "the user's text",
+    "generated": "the generated text",
+    "thinking": "the thinking",
+    "reply": "the reply",
+}
+
+LayersRead = Mapping[str, Mapping[str, Collection[int]]]
+"""The layers of a job's stored readouts, by format and model."""
 
 
-def methods(record: JobRecord) -> str:
+def methods(record: JobRecord, layers_read: LayersRead | None = None) -> str:
     """Return a job's methods paragraph."""
     spec = record.spec
     version = next((v for model in record.models if (v := model.provenance.get("versions", {}).get("jsvc"))), "")
     models = "; ".join(_model(model, spec) for model in record.models)
     sentences = [f"We ran {models}, with {f'jsvc {version}'.strip()}.", *_items(record)]
-    sentences += {"fit": _fit, "assess": _assessment, "probe": _probe}.get(record.kind, _experiment)(record)
+    of_its_kind = {"fit": _fit, "assess": _assessment, "probe": _probe}.get(record.kind)
+    sentences += of_its_kind(record) if of_its_kind else _experiment(record, layers_read or {})
     return " ".join(sentences)
 
 
@@ -52,7 +65,8 @@ def _file(source: str) -> str:
     return PurePath(source).name if PurePath(source).is_absolute() else source
 
 
-def _origin(items: Mapping[str, Any]) -> str:
+def origin_of(items: Mapping[str, Any]) -> str:
+    """Return the words that follow "The items came from"."""
     return next(source.phrase(items) for source in SOURCES if items.get(source.key))
 
 
@@ -61,7 +75,7 @@ def _items(record: JobRecord) -> Iterator[str]:
     items = record.spec["items"]
     where = f", where {items['where']}" if items["where"] else ""
     if record.kind != "assess":
-        yield f"The {record.models[0].items:,} items came from {_origin(items)}{where}."
+        yield f"The {record.models[0].items:,} items came from {origin_of(items)}{where}."
         if items.get("occurrences"):
             yield "Each is the text before one occurrence of a phrase."
         for name, sql in items.get("derive", {}).items():
@@ -73,7 +87,7 @@ def _items(record: JobRecord) -> Iterator[str]:
             yield f"Filters dropped {drops}" + f", for {model.model}" * (len(record.models) > 1) + "."
 
 
-def _experiment(record: JobRecord) -> Iterator[str]:
+def _experiment(record: JobRecord, layers_read: LayersRead) -> Iterator[str]:
     spec = record.spec
     for name, form in spec["formats"].items():
         text = f"The format {name} gave {'a chat prompt' if form['chat'] else 'plain text'}"
@@ -83,29 +97,19 @@ def _experiment(record: JobRecord) -> Iterator[str]:
             decoding = sampled.format(**form["sampling"]) if form["sampling"] else "decoded greedily"
             text += f", {decoding}, for up to {form['max_new_tokens']} tokens"
         yield f"{text}."
-    for _, (name, *doses) in groupby(spec["conditions"], as_written):
-        if (condition := spec["conditions"][name])["edit"]:
-            edits = (_edit(edit, name, record, "edits" in condition) for edit in condition.get("edits", [condition]))
-            yield f"The condition {name} {', and then '.join(edits)}."
-        if doses:
-            yield f"It was also run at {'; '.join(str(setting_of(dose)) for dose in doses)}."
+    yield from (f"The condition {name} {text}" for name, text in describe_conditions(record).items())
     yield from _measures(spec)
     yield from _calibration(record)
-    if readout := spec["readout"]:
-        yield f"The lens was read at layers {_plain(readout['layers'])} and positions {_plain(readout['positions'])}."
+    yield from describe_readouts(record, layers_read)
     if stored := spec.get("activations"):
-        yield f"States were stored at layers {_plain(stored['layers'])} and positions {_plain(stored['positions'])}."
+        layers = _by_model({model.model: _resolved(stored["layers"], model) for model in record.models})
+        yield f"States were stored at {layers}, on {_positions(stored['positions'])}."
     for name, metric in spec["metrics"].items():
         if isinstance(metric, dict) and "function" in metric:
             yield f"The metric {name} was worked out by the function {Function(metric['function']).short}."
         elif isinstance(metric, dict):
-            yield f"The metric {name} took its labels from {_origin(metric['labels'])}."
-    if (grade := spec.get("grade")) and "function" in grade:
-        yield grader_for(GradeSpec(**grade)).method
-    elif grade:
-        yield f"Final answers were graded by the rule '{grade['by']}'; a reply without one counted as wrong."
-        is_current = all(model.provenance.get("grader_version") == GRADER_VERSION for model in record.models)
-        yield grader_for(GradeSpec(**grade)).method if is_current else "An earlier version of jsvc's graders did so."
+            yield f"The metric {name} took its labels from {origin_of(metric['labels'])}."
+    yield from describe_grading(record)
     if vllm := sorted({cell for model in record.models for cell in model.engines if model.engines[cell] == "vllm"}):
         yield f"vLLM wrote {', '.join(vllm)}; all else ran on transformers."
     if spec["contrasts"]:
@@ -123,6 +127,30 @@ def _experiment(record: JobRecord) -> Iterator[str]:
                 yield f"Those tests used {draws:,} resamples."
         if record.registration:
             yield describe_registration(record.registration)[0]
+
+
+def describe_grading(record: JobRecord) -> Iterator[str]:
+    """Yield the sentences on how a job's replies were graded, if they were."""
+    if (grade := record.spec.get("grade")) and "function" in grade:
+        yield grader_for(GradeSpec(**grade)).method
+    elif grade:
+        yield f"Final answers were graded by the rule '{grade['by']}'; a reply without one counted as wrong."
+        is_current = all(model.provenance.get("grader_version") == GRADER_VERSION for model in record.models)
+        yield grader_for(GradeSpec(**grade)).method if is_current else "An earlier version of jsvc's graders did so."
+
+
+def describe_readouts(record: JobRecord, layers_read: LayersRead) -> Iterator[str]:
+    """Yield a sentence on where each of a job's readouts was taken."""
+    formats: dict[str, list[str]] = {}
+    for name, form in record.spec["formats"].items():
+        if readout := form["readout"] or record.spec["readout"]:
+            read = {model: layers for model, layers in layers_read.get(name, {}).items() if record.for_model(model)}
+            where = f"at {_by_model(read)}, " if read else ""  # A lens may lack some of `all` and `late`.
+            spared = f", without the clean model's {readout['guard']} likeliest next tokens" * bool(readout["guard"])
+            formats.setdefault(f"{where}on {_positions(readout['positions'])}{spared}", []).append(name)
+    for place, names in formats.items():
+        which = f", in {' and '.join(names)}" * (len(names) < len(record.spec["formats"]))
+        yield f"The hidden state was read {place}{which}."
 
 
 def _measures(spec: Mapping[str, Any]) -> Iterator[str]:
@@ -143,32 +171,84 @@ def _calibration(record: JobRecord) -> Iterator[str]:
         yield "The setting was chosen on other items, from other clusters, and registered before these were run."
 
 
-def _edit(edit: Mapping[str, Any], name: str, record: JobRecord, in_a_list: bool) -> str:
+def describe_conditions(record: JobRecord) -> dict[str, str]:
+    """Return what each condition with an edit did, as the words that follow its name. Doses go under the first."""
+    texts = {}
+    for _, (name, *doses) in groupby(record.spec.get("conditions", ()), as_written):
+        if (condition := record.spec["conditions"][name])["edit"]:
+            edits = ", and then ".join(_edit(edit, name, record) for edit in condition.get("edits", [condition]))
+            also = f" It was also run at {'; '.join(_setting(dose, record) for dose in doses)}." * bool(doses)
+            texts[name] = f"{edits}.{also}"
+    return texts
+
+
+def _edited(name: str, record: JobRecord) -> dict[str, Collection[int]]:
+    return {model.model: model.provenance["layers"].get(name, ()) for model in record.models}
+
+
+def _setting(name: str, record: JobRecord) -> str:
+    setting = setting_of(name)
+    is_a_band = any(names_layers(field) and re.search("[a-z%]", text) for field, text in setting.values)
+    return f"{setting} ({_by_model(_edited(name, record))})" if is_a_band else str(setting)
+
+
+def _edit(edit: Mapping[str, Any], name: str, record: JobRecord) -> str:
     text = _CONDITION.validate_python(edit).sentence()
     if not (layers := edit.get("layers")) and layers != 0:
         return text
-    resolved = {describe_layers(model.provenance["layers"].get(name, ())) for model in record.models}
-    where = f"layers {resolved.pop() if len(resolved) == 1 and not in_a_list else _plain(layers)}"
-    where = f"each window of {layers['window']} layers" if isinstance(layers, dict) else where
-    return f"{text}, at {where} (positions: {_plain(edit['positions'])})"
+    sweep, edited = layers if isinstance(layers, dict) else None, _edited(name, record)
+    # A condition's layers are those of all its edits together.
+    own = {
+        model.model: set(_resolved(sweep["within"] if sweep else layers, model)) & {*edited[model.model]}
+        for model in record.models
+    }
+    windows = f"each window of {sweep['window']} within " if sweep else ""
+    return f"{text}, at {windows}{_by_model(own)}, on {_positions(edit['positions'])}"
+
+
+def _resolved(layers: Any, model: ModelRecord) -> Collection[int]:
+    depth = model.provenance["depth"]
+    return resolve_layers(layers, depth, range(depth), "the model")
+
+
+def _by_model(layers: Mapping[str, Collection[int]]) -> str:
+    """Return words such as `layers 16-23`, with each model's numbers where they differ."""
+    texts = {model: describe_layers(numbers) for model, numbers in layers.items()}
+    word = "layer" if all(len(numbers) == 1 for numbers in layers.values()) else "layers"
+    if len(set(texts.values())) == 1:
+        return f"{word} {next(iter(texts.values()))}"
+    return f"{word} {' and '.join(f'{text} of {model}' for model, text in texts.items())}"
+
+
+def _positions(positions: Any) -> str:
+    if isinstance(positions, dict) and "word" in positions:
+        which = "each" if positions["occurrence"] == "all" else f"the {positions['occurrence']}"
+        return f"{'every' if positions['token'] == 'all' else 'the last'} token of {which} {positions['word']}"
+    if isinstance(positions, dict):
+        tokens = {"-1": "the last token", "0": "the first token", ":": "every token"}
+        index = _plain(positions["index"])
+        return f"{tokens.get(index, f'the positions {index}')} of {_REGIONS[positions['in']]}"
+    if (text := _plain(positions)) in ("last", "-1"):
+        return "the last token of the prompt"
+    if text in _REGIONS:
+        return "every token" if text == "all" else f"every token of {_REGIONS[text]}"
+    return f"the positions {text}" + " (negative ones count back from the prompt's end)" * ("-" in text)
 
 
 def _plain(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{key} {entry}" for key, entry in value.items())
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _fit(record: JobRecord) -> Iterator[str]:
     if (spec := record.spec)["method"] == "template":
         yield (
-            f"We fitted a template for each phrase at layers {_layers(record, 'lens')}, on up to {spec['max_tokens']} "
+            f"We fitted a template for each phrase at {_layers(record, 'lens')}, on up to {spec['max_tokens']} "
             f"tokens before it, with a ridge of {spec.get('ridge') or DEFAULT_RIDGE:g}."
         )
         return
     method = {"j": "a J-lens", "r": "an R-lens", "jpp": "a J++ lens"}[spec["method"]]
     yield (
-        f"We fitted {method} at layers {_layers(record, 'lens')}, with the target block {spec['target']}, on up to "
+        f"We fitted {method} at {_layers(record, 'lens')}, with the target block {spec['target']}, on up to "
         f"{spec['max_tokens']} tokens of each passage, skipping the first {spec['skip_first']}."
     )
 
@@ -177,10 +257,10 @@ def _assessment(record: JobRecord) -> Iterator[str]:
     spec = record.spec
     known = record.models[0].provenance["lenses"]
     yield f"The lenses were {', '.join(_file(lens['source']) for name, lens in known.items() if name != 'logit')}."
-    yield f"We measured {_plain(spec['measures'])} at layers {_layers(record, 'assessed')}, beside the logit lens."
+    yield f"We measured {_plain(spec['measures'])} at {_layers(record, 'assessed')}, beside the logit lens."
     if "recall" in spec["measures"]:
         k, layers = spec["recall"]["k"], _layers(record, "recall")
-        yield f"A word was recalled if it was in the top {k} at any of layers {layers}."
+        yield f"A word was recalled if it was in the top {k} at any of {layers}."
     if any(lens.get("method") == "template" for lens in known.values()):
         yield "Every lens ranked the template lens's phrases, and a lens of tokens went by their first tokens."
 
@@ -188,10 +268,10 @@ def _assessment(record: JobRecord) -> Iterator[str]:
 def _probe(record: JobRecord) -> Iterator[str]:
     spec = record.spec
     yield (
-        f"At layers {_layers(record, 'probe')}, the probe is the difference between the mean states of the two classes "
-        f"of {spec['label']} (positions: {_plain(spec['positions'])}), with {spec['held_out']:.0%} of each held out."
+        f"At {_layers(record, 'probe')}, the probe is the difference between the mean states of the two classes "
+        f"of {spec['label']} on {_positions(spec['positions'])}, with {spec['held_out']:.0%} of each held out."
     )
 
 
 def _layers(record: JobRecord, name: str) -> str:
-    return " and ".join(dict.fromkeys(describe_layers(model.provenance["layers"][name]) for model in record.models))
+    return _by_model(_edited(name, record))

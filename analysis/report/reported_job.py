@@ -1,23 +1,35 @@
 """One job as a report reads it, whether or not it has finished."""
 
+import ast
+import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import duckdb
 
-from ...schemas.runtime.records import CellSummary, JobRecord
+from ...schemas.runtime.records import CellSummary, Estimate, JobRecord
+from ...schemas.spec.calibrate_spec import SEARCH
+from ...schemas.spec.conditions import sweep_of
+from ...schemas.spec.contrast_spec import ContrastSpec
 from ...schemas.spec.kinds import KINDS, Spec
+from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
+from ...storage.store import Store
+from ..quantities import Quantities, Quantity
 
 Rows = list[dict[str, Any]]
+KEY = "model, item, format, condition, seed, sample, window_start"
+"""The columns that tell one of a job's trials from the others."""
 
 
 class ReportedJob:
     """A job's record and spec, with a connection for querying its rows."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, record: JobRecord) -> None:
-        self._connection = connection
+    def __init__(self, connection: duckdb.DuckDBPyConnection, record: JobRecord, store: Store | None = None) -> None:
+        """The store has the source of the job's functions."""
+        self._connection, self._store = connection, store
         self.spec: Spec = KINDS[record.kind].model_validate(record.spec)
         labels = {model.label for model in self.spec.chosen_models}
         self.record = record.model_copy(update={"models": [model for model in record.models if model.model in labels]})
@@ -25,6 +37,12 @@ class ReportedJob:
         cells: dict[str, tuple[str, str]] = getattr(self.spec, "cells", {})
         self.cell_names = {cell: name for name, cell in cells.items()}
         """The name of each cell, by its format and condition."""
+        self.experiment = self.spec if isinstance(self.spec, ExperimentSpec) else None
+        """The spec, if it is of a kind that has cells."""
+        self.contrasts: Mapping[str, ContrastSpec] = self.experiment.contrasts if self.experiment else {}
+        self.names = Quantities(record.spec)
+        self.quantities: dict[str, Quantity] = {name: self.names.of_contrast(of) for name, of in self.contrasts.items()}
+        self.is_a_search = bool(record.search or (record.spec.get("calibrate") and record.job.endswith(SEARCH)))
 
     def rows(self, sql: str, **parameters: Any) -> Rows:
         """Return the rows of a query, in which `$job` is the job's name."""
@@ -43,6 +61,47 @@ class ReportedJob:
         return self.record.cells or [CellSummary.model_validate(row) for row in self.by_cell("FROM cells($job)")]
 
     @cached_property
+    def estimates(self) -> dict[str, list[Estimate]]:
+        """The rows of each of the spec's contrasts, which has none while no item is done."""
+        return {name: [row for row in self.record.contrasts if row.contrast == name] for name in self.contrasts}
+
+    @cached_property
+    def kept_items(self) -> Rows:
+        """The `model`, `item` and parsed `fields` of the items that were not dropped, in order."""
+        rows = self.rows("FROM items WHERE job = $job AND dropped IS NULL AND in_spec IS NOT false")
+        order = {name: n for n, name in enumerate(dict.fromkeys(row["item"] for row in rows))}
+        kept = (row | {"fields": json.loads(row["fields"])} for row in rows if self.record.for_model(row["model"]))
+        return sorted(kept, key=lambda row: order[row["item"]])
+
+    @cached_property
+    def layers_read(self) -> dict[str, dict[str, list[int]]]:
+        """The layers of the stored readouts, by format and model."""
+        layers: dict[str, dict[str, list[int]]] = defaultdict(dict)
+        sql = "SELECT format, model, list(DISTINCT layer) AS layers FROM readouts WHERE job = $job GROUP BY ALL"
+        for row in self.rows(sql) if self.reads else ():
+            layers[row["format"]][row["model"]] = row["layers"]
+        return layers
+
+    @property
+    def reads(self) -> bool:
+        """Whether any of its formats has a readout."""
+        return bool((spec := self.experiment) and any(spec.readout or form.readout for form in spec.formats.values()))
+
+    @property
+    def has_a_sweep(self) -> bool:
+        """Whether any of its conditions runs in each window of layers."""
+        return bool((spec := self.experiment) and any(sweep_of(name, spec.conditions) for name in spec.conditions))
+
+    @cached_property
+    def docstrings(self) -> dict[str, str]:
+        """The first paragraph of the docstring of each of the user's functions that has one, by `file.py:name`."""
+        found = {}
+        for function in self.record.models[0].provenance.get("functions", {}).values():
+            if self._store and (path := self._store.fetch(self.record.job, f"code/{function['source']}.json")):
+                found[function["function"]] = _docstring(json.loads(path.read_bytes())["code"])
+        return {name: text for name, text in found.items() if text}
+
+    @cached_property
     def dosed_contrasts(self) -> set[str]:
         """The contrasts that have estimates at several doses."""
         doses = Counter(name for name, _ in {(row.contrast, row.dose) for row in self.record.contrasts})
@@ -56,3 +115,13 @@ class ReportedJob:
         """Return the condition that a format's others are compared with: its clean one, or else its first."""
         names = [name for cell_format, name in self.cell_names if cell_format == form]
         return next((name for name in names if not self.record.spec["conditions"][name]["edit"]), names[0])
+
+
+def _docstring(code: Mapping[str, Any]) -> str:
+    """Read a stored function's docstring from its source, which is parsed and never run."""
+    for *_, source in code["files"][:1]:
+        with suppress(SyntaxError):  # It was written for a later Python.
+            for node in reversed(ast.parse(source).body):
+                if isinstance(node, ast.FunctionDef) and node.name == code["name"]:
+                    return " ".join((ast.get_docstring(node) or "").split("\n\n")[0].split())
+    return ""

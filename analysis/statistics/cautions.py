@@ -1,11 +1,12 @@
 """Warnings: the known ways in which an estimate misleads, each looked for on the very items that it rests on."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 
 import numpy as np
 
 from ...schemas.edits import EDIT_SPECS
+from ...schemas.fields.layers import describe_layers
 from ...schemas.runtime.records import Estimate
 from ..design import WHOLE, Cell, Design
 from ..metrics.metric_grids import Floats
@@ -30,8 +31,10 @@ class Cautions:
         self._formats = list(dict.fromkeys(form for form, _ in contrast.cells))
 
     def __iter__(self) -> Iterator[str]:
-        yield from chain(self._random_words(), self._truncation(), self._loops(), self._baselines(), self._controls())
-        yield from chain(self._grading(), self._clusters(), self._test(), self._engines())
+        yield from chain(fragile_onset(self._row), self._random_words(), self._truncation(), self._loops())
+        yield from chain(
+            self._baselines(), self._controls(), self._grading(), self._clusters(), self._test(), self._engines()
+        )
 
     def _trials(self, cell: Cell, metric: str) -> list[Floats]:
         """Return an [item, trial] array for each model that has items here, or nothing if one lacks the metric."""
@@ -96,8 +99,8 @@ class Cautions:
             shares = [self._mean(cell, "edit share") for cell in (control, treatment)]
             if shares[0] > _EDIT_SHARE_FACTOR * shares[1] or shares[1] > _EDIT_SHARE_FACTOR * shares[0]:
                 yield (
-                    f"The edit share of the control {ours} is {shares[0]:.3f}, against {shares[1]:.3f} in {theirs}, "
-                    "so the two are not matched in size."
+                    f"The edit share is {shares[0]:.3f} in {ours}, against {shares[1]:.3f} in {theirs}, "
+                    "so the control and its treatment are not matched in size."
                 )
             right = [self._mean(cell, CORRECT) for cell in (control, treatment)]
             unhurt = (clean := self._clean(control[0])) and right[0] >= self._mean(clean, CORRECT)
@@ -172,6 +175,22 @@ class Cautions:
                 self._row.agreement = sum(check.same_tokens for check in checks) / sum(check.tokens for check in checks)
                 agreeing = f", which agree on {self._row.agreement:.1%} of tokens"
             yield f"Its cells ran on different engines{agreeing}. 'engine: hooked' keeps a job on one."
+
+
+def fragile_onset(row: Estimate) -> Iterator[str]:
+    """Yield a warning if an onset's curve falls back to zero, or ends, before any of its intervals is above zero."""
+    if row.estimate is None or not (rest := [point for point in row.curve if point.window_start >= row.estimate]):
+        return
+    rise = list(takewhile(lambda point: point.estimate > 0, rest))
+    if any(point.low > 0 for point in rise):
+        return
+    fall = [point.window_start for point in takewhile(lambda point: point.estimate <= 0, rest[len(rise) :])]
+    clear = next((point.window_start for point in rest if point.low > 0), None)
+    yield (
+        f"The onset of {row.spell(row.estimate)} may be noise: the interval in that window includes zero"
+        + f", and the curve is at or below zero again at {describe_layers(fall)}" * bool(fall)
+        + (". No window is clearly above zero." if clear is None else f". It is first clearly above zero at {clear}.")
+    )
 
 
 def _mean(arrays: list[Floats]) -> float:

@@ -10,9 +10,9 @@ from typing import Any
 from ...analysis.design import Design, Labels, ModelTrials
 from ...prompts.items import pin
 from ...prompts.items import read_items as read_table
-from ...prompts.templates import as_text
 from ...schemas.errors import InputError, NoItemsYet, about, quote, suggest
 from ...schemas.fields.field_paths import field_name
+from ...schemas.fields.templates import as_text
 from ...schemas.runtime.tables import TABLES
 from ...schemas.runtime.trials import Key, digest
 from ...schemas.spec.metric_spec import LabelMetric

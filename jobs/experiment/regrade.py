@@ -15,9 +15,9 @@ from ...analysis.design import Design
 from ...analysis.grading import GRADER_VERSION
 from ...analysis.results import check_design
 from ...prompts.items import Item
-from ...prompts.templates import ItemFields, field_text
 from ...schemas.errors import InputError, quote
 from ...schemas.fields.field_types import IDENTITY, settings_under
+from ...schemas.fields.templates import ItemFields, field_text
 from ...schemas.functions.function_spec import calls_in
 from ...schemas.runtime.records import JobRecord, ModelRecord
 from ...schemas.runtime.tables import TABLES

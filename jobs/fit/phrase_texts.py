@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...prompts.items import Item
-from ...prompts.templates import field_text
 from ...schemas.errors import InputError, about, quote
+from ...schemas.fields.templates import field_text
 from ...schemas.runtime.lens_trials import Ids
 from ...schemas.runtime.spellings import tidy_phrase
 from ...schemas.runtime.trials import digest

@@ -15,9 +15,9 @@ from ...lens.files.template_file import read_phrases, write_phrases, write_templ
 from ...lens.template_lens import solve_templates
 from ...prompts.items import Item, read_items
 from ...prompts.occurrences import fixed_phrases
-from ...prompts.templates import render_words
 from ...schemas.errors import InputError, RunError, about, quote
 from ...schemas.fields.layers import describe_layers, resolve_layers
+from ...schemas.fields.templates import render_words
 from ...schemas.runtime.hardware import Footprint
 from ...schemas.runtime.lens_trials import PhraseText, StateSums, TemplateSetup
 from ...schemas.runtime.records import ModelRecord

@@ -12,10 +12,10 @@ import torch
 from ...lens.files.lens_file import write_matrices
 from ...prompts.items import Item
 from ...prompts.regions import Regions
-from ...prompts.templates import field_text
 from ...prompts.tokenising import Prompter
 from ...schemas.errors import InputError, Unusable, about, quote
 from ...schemas.fields.layers import describe_layers, resolve_layers
+from ...schemas.fields.templates import field_text
 from ...schemas.runtime.hardware import Footprint
 from ...schemas.runtime.recordings import Readout
 from ...schemas.runtime.records import ModelRecord

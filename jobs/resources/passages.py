@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...prompts.items import Item
-from ...prompts.templates import field_text
 from ...prompts.tokenising import tokenise_raw
 from ...schemas.errors import InputError, about, quote
+from ...schemas.fields.templates import field_text
 from ...schemas.runtime.lens_trials import Ids
 from .checkpoint import Checkpoint
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ...lens.files.vector_file import Entry, open_vectors
 from ...prompts.items import Item
-from ...prompts.templates import render
 from ...schemas.edits.interface.edit import OF_AN_ITEM
 from ...schemas.errors import InputError, Unusable, about, quote, suggest
+from ...schemas.fields.templates import render
 from ...schemas.fields.vector_sources import VectorFile
 from .checkpoint import Checkpoint
 from .lens_sources import download

@@ -7,10 +7,10 @@ from typing import Any
 
 from ...prompts.items import Item, pin, read_items
 from ...prompts.sources.item_source import Select
-from ...prompts.templates import field_text
 from ...prompts.tokenising import tokenise_raw
 from ...prompts.words import Phrases, Words
 from ...schemas.errors import InputError, about, quote, suggest
+from ...schemas.fields.templates import field_text
 from ...schemas.runtime.lens_trials import Ids, LabelledPrompt
 from ...schemas.runtime.trials import digest
 from ...schemas.spec.task_spec import RecallSpec, TaskSpec

@@ -40,6 +40,8 @@ class Ablate(Directed):
 class AblateSpec(DirectedSpec):
     """Remove the span of these directions, less that of the words in `protect`."""
 
+    in_brief = "deletes the directions of {edit.named_directions} from the hidden state"
+
     edit: Literal["ablate"]
     spellings: Literal["first", "all"] = "first"
     """`all` removes every one-token spelling, and a number's name."""

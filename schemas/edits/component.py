@@ -35,6 +35,8 @@ class Component(Derived):
 class ComponentSpec(DerivedSpec):
     """The part of `of`'s change that lies inside, or outside, the span of some words."""
 
+    in_brief = "makes the part of the change of {of} that lies {edit.part} some words' directions"
+
     edit: Literal["component"]
     part: Literal["inside", "outside"]
     """Whether to add the part inside the span, or the rest."""

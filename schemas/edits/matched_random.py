@@ -57,6 +57,8 @@ class MatchedRandom(Derived):
 class MatchedRandomSpec(ControlSpec):
     """Subtract a random vector as long as the change that `of` makes."""
 
+    in_brief = "a control: a random edit that is meant to be as large as {of}"
+
     edit: Literal["matched_random"]
     match: Match = "applied"
     """The norm that `of` applies on the same tokens; that it would remove from this run's state; or its mean at

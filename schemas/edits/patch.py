@@ -40,6 +40,8 @@ class Patch(Placed):
 class PatchSpec(PlacedSpec):
     """Replace the state by the clean one of another prompt: the format with `donor` in place of its template."""
 
+    in_brief = "puts in the hidden state of another prompt"
+
     edit: Literal["patch"]
     positions: Positions
     """The token positions, which are found in each prompt and paired in order."""

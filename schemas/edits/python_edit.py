@@ -44,6 +44,7 @@ class PythonEdit(Placed):
 class PythonEditSpec(CallSpec, PlacedSpec):
     """Replace the states `h` by `function(h, at, **with)`. See [Write an edit in Python](own-code.md)."""
 
+    in_brief = "changes the hidden state by the function {edit.function.short}"
     called_with = ("h", "at")
 
     edit: Literal["python"]

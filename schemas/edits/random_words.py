@@ -8,6 +8,7 @@ from .interface import ControlSpec, Edit, EditSpec, Resolver
 class RandomWordsSpec(ControlSpec):
     """`of`, with as many random one-token words in place of its own."""
 
+    in_brief = "a control: {of} with random words in place of its own"
     draws_words = True
 
     edit: Literal["random_words"]

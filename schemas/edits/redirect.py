@@ -39,6 +39,8 @@ class Redirect(Derived):
 class RedirectSpec(DerivedSpec):
     """A swap's change of coordinates, made along two other words' directions, with the swap's norm."""
 
+    in_brief = "makes a change as large as that of {of}, but with {edit.source} and {edit.target}"
+
     edit: Literal["redirect"]
     source: Template
     """A template of the word that stands for the swap's source."""

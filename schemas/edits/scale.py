@@ -24,6 +24,8 @@ class Scale(Directed):
 class ScaleSpec(DirectedSpec):
     """Multiply the coordinates along these directions by a factor."""
 
+    in_brief = "scales the directions of {edit.named_directions} in the hidden state"
+
     edit: Literal["scale"]
     factor: Number
     """0 is an ablation, and 1 changes nothing. It applies again at each layer of the band."""

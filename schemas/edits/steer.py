@@ -53,6 +53,8 @@ class Steer(Directed):
 class SteerSpec(DirectedSpec):
     """Add the unit direction, times `strength` and the clean prompt's mean norm."""
 
+    in_brief = "adds the direction of {edit.named_directions} to the hidden state"
+
     edit: Literal["steer"]
     strength: Number
     """The length of what is added, as a share of that mean norm. Negative steers away."""

@@ -43,6 +43,7 @@ class Swap(Placed):
 class SwapSpec(PlacedSpec):
     """Clamp the lens coordinates of two words to the clean run's, exchanged."""
 
+    in_brief = "exchanges the words {edit.source} and {edit.target} in the hidden state"
     has_words = shifts_a_pair = True
 
     edit: Literal["swap"]

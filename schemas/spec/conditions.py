@@ -49,6 +49,8 @@ def _tag(given: Any) -> str:
 class CleanSpec(EditSpec):
     """No edit."""
 
+    in_brief = "no edit"
+
     edit: None = None
 
     @property

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ...prompts.items import Item
-from ...prompts.templates import ItemFields
 from ...schemas.errors import InputError, quote
+from ...schemas.fields.templates import ItemFields
 from ...schemas.functions.function_spec import CallSpec
 from .scratch_files import ScratchFiles, as_json_lines, rows_of
 

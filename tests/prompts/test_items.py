@@ -9,8 +9,8 @@ import pytest
 from hub_server import parquet
 
 from jsvc.prompts.items import read_items
-from jsvc.prompts.templates import field_text
 from jsvc.schemas.errors import InputError
+from jsvc.schemas.fields.templates import field_text
 from jsvc.schemas.spec.items_spec import ItemsSpec
 
 ROWS = [{"k": "007", "n": 1, "q": "a\u2028b"}, {"k": "NA", "n": 1, "q": "é"}, {"k": "NA", "n": 2, "q": "c"}]

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jsvc.prompts.items import read_items
-from jsvc.prompts.templates import render, render_words
 from jsvc.schemas.errors import InputError
 from jsvc.schemas.fields.template_syntax import fields_named, stray_paths
+from jsvc.schemas.fields.templates import render, render_words
 from jsvc.schemas.spec.items_spec import ItemsSpec
 from jsvc.service import validate
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsvc.prompts.templates import render
 from jsvc.schemas.errors import InputError
+from jsvc.schemas.fields.templates import render
 
 FIELDS = {"q": "Q", "n": 7, "two words": "W", "nothing": None, "list": ["a"]}
 

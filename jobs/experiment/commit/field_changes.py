@@ -9,10 +9,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ....prompts.templates import render_words
 from ....schemas.errors import InputError
 from ....schemas.fields.field_paths import split_path
 from ....schemas.fields.template_syntax import fields_named, texts_in, without_grader_options
+from ....schemas.fields.templates import render_words
 
 Fields = dict[str, Any]
 

@@ -8,9 +8,9 @@ from ....analysis.grading import GRADER_VERSION
 from ....analysis.grading.declarations import Reply
 from ....analysis.grading.grader import Grade, grader_for
 from ....prompts.items import Item
-from ....prompts.templates import render
 from ....schemas.errors import InputError, about, quote
 from ....schemas.fields.field_types import IDENTITY
+from ....schemas.fields.templates import render
 from ....schemas.runtime.trials import Generation, digest
 from ....schemas.spec.grade_spec import GradeSpec
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from ....prompts.items import Item
 from ....prompts.row_sql.where import Where
 from ....prompts.sources.row_blocks import JsonBlock
-from ....prompts.templates import render_words, require_fields
 from ....prompts.words import Words
 from ....schemas.errors import MissingField, about, quote
+from ....schemas.fields.templates import render_words, require_fields
 from ....schemas.runtime.trials import Key
 from ....schemas.spec.filter_spec import FilterSpec
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec

@@ -7,13 +7,13 @@ from typing import Any
 
 from ....prompts.items import Item
 from ....prompts.regions import Regions
-from ....prompts.templates import render, render_words
 from ....prompts.tokenising import Prompter
 from ....schemas.edits.interface.edit_spec import EditSpec, PlacedSpec
 from ....schemas.errors import InputError, about
 from ....schemas.fields.layers import Sweep
 from ....schemas.fields.places import Chain, Places, Region, Spans
 from ....schemas.fields.positions import Positions
+from ....schemas.fields.templates import render, render_words
 from ....schemas.fields.vector_sources import VectorFile
 from ....schemas.runtime.recordings import Readout
 from ....schemas.runtime.trials import digest

@@ -6,12 +6,12 @@ from functools import cache
 from typing import Any
 
 from ....prompts.items import Item
-from ....prompts.templates import render, render_words
 from ....prompts.words import Words
 from ....schemas.edits.interface.edit import Edit
 from ....schemas.edits.interface.edit_spec import PlacedSpec
 from ....schemas.errors import InputError, Unusable, about, quote
 from ....schemas.fields.layers import Layers, Sweep, resolve_layers, window_starts
+from ....schemas.fields.templates import render, render_words
 from ....schemas.fields.vector_sources import VectorFile
 from ....schemas.runtime.recordings import Readout
 from ....schemas.runtime.trials import GenerateSetup

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from ....prompts.items import Item
 from ....prompts.options import lettered_options
-from ....prompts.templates import render
 from ....schemas.errors import InputError, Unusable, about, quote
+from ....schemas.fields.templates import render
 from ....schemas.runtime.trials import Trial
 from ....schemas.spec.kinds.score_spec import ScoreSpec
 from .item_resolver import ItemResolver

@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import product
 
 from ....prompts.items import Item
-from ....prompts.templates import require_fields
 from ....prompts.tokenising import Prompt, Prompter
 from ....schemas.errors import InputError, MissingField, Unusable, about, quote
 from ....schemas.fields.doses import setting_of
 from ....schemas.fields.layers import Sweep
+from ....schemas.fields.templates import require_fields
 from ....schemas.runtime.trials import Decoding, Key, Sampling, Trial
 from ....schemas.spec.conditions import lineage, placed_edits, seeds_of
 from ....schemas.spec.kinds.experiment_spec import ExperimentSpec

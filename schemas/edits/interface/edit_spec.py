@@ -64,6 +64,8 @@ class Resolver(Protocol):
 class EditSpec(Section):
     """The base of all conditions in a spec."""
 
+    in_brief: ClassVar[str] = "an edit"
+    """What it does, for the opening of a report. `{edit.x}` is its attribute, and `{of}` its treatment."""
     has_words: ClassVar[bool] = False
     """Whether `random_words` can repeat it with other words."""
     shifts_a_pair: ClassVar[bool] = False

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jsvc.prompts.items import read_items
-from jsvc.prompts.templates import field_text, render
 from jsvc.schemas.errors import InputError
+from jsvc.schemas.fields.templates import field_text, render
 from jsvc.schemas.spec.items_spec import ItemsSpec
 
 HEADER = ["key", "question", "answer", "level"]

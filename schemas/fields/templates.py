@@ -4,9 +4,9 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from ..schemas.errors import InputError, MissingField, quote
-from ..schemas.fields.field_paths import split_path, value_at
-from ..schemas.fields.template_syntax import parse_template, stays_text, stray_paths
+from ..errors import InputError, MissingField, quote
+from .field_paths import split_path, value_at
+from .template_syntax import parse_template, stays_text, stray_paths
 
 
 class ItemFields(dict[str, Any]):
