@@ -167,7 +167,7 @@ class _ModuleWriter:
             return f"[{parts}]" if kind is list else f"{kind.__name__}([{parts}])"
         if isinstance(value, dict) and library in ("builtins", "jsvc"):
             return f"{{{', '.join(f'{self._literal(key)}: {self._literal(inner)}' for key, inner in value.items())}}}"
-        if library in ("torch", "numpy") and hasattr(value, "tolist"):
+        if library in ("torch", "numpy") and hasattr(value, "tolist") and isinstance(getattr(value, "shape", 0), tuple):
             if (count := math.prod(value.shape)) > _MOST_NUMBERS:
                 raise InputError(f"holds {count:,} numbers, and the limit is {_MOST_NUMBERS:,}")
             self.define(library, sys.modules[library])

@@ -66,6 +66,9 @@ def test_what_can_not_be_written_is_named():
         code_of(lambda h: layer(h))
     with pytest.raises(InputError, match="'large' holds 300,000 numbers"):
         code_of(lambda h: h + large)
+    for other in ([torch.Tensor], large.untyped_storage()):
+        with pytest.raises(InputError, match="can't be written as source"):
+            code_of(lambda h, other=other: other)
     with pytest.raises(InputError, match="has no source"):
         code_of(eval("lambda h: h"))
 
@@ -141,3 +144,11 @@ def test_a_module_of_the_users_travels_from_anywhere_on_the_path_and_must_be_wha
         code_of(function)
     importlib.reload(far_lab.ops)
     assert code_of(function) != first and code_of(function).load()(4) == 7
+
+
+def test_a_class_of_the_users_may_name_a_tensors_class(tmp_path, monkeypatch):
+    write(tmp_path, "import torch\n\nclass Shift:\n    by: torch.Tensor = 2", "annotated.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    import annotated
+
+    assert code_of(lambda x: x + annotated.Shift.by).load()(1) == 3
