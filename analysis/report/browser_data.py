@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2.utils import htmlsafe_json_dumps
 
@@ -37,6 +37,13 @@ _ARMS = {
 _OF_THESE = "item IN (SELECT unnest($items))"
 _LOGARITHMS: dict[str, Callable[[float], float]] = {"": float, "ln": math.log, "log10": math.log10, "log2": math.log2}
 trial_key = itemgetter(*KEY.split(", "))
+
+
+class _Order(NamedTuple):
+    """An effect to sort items by. `items` are those that have it, or None if all do."""
+
+    terms: list[Term]
+    items: set[str] | None = None
 
 
 def as_json(data: Any) -> str:
@@ -90,9 +97,7 @@ def items(job: ReportedJob, budget: int) -> dict[str, Any] | None:
     return about | {"entries": first_within(entries, budget - len(as_json(about)))}
 
 
-def _entry(
-    job: ReportedJob, item: Mapping[str, Any], trials: Rows, used: set[str], orders: Iterable[list[Term]]
-) -> Any:
+def _entry(job: ReportedJob, item: Mapping[str, Any], trials: Rows, used: set[str], orders: Iterable[_Order]) -> Any:
     assert job.experiment
     fields, formats = item["fields"], dict.fromkeys(row["format"] for row in trials)
     texts = [_as_text(value) for value in fields.values()]
@@ -183,7 +188,7 @@ def _parting(row: dict[str, Any], baseline: Mapping[str, Any]) -> tuple[int, lis
     return token, [text[: word.start()], word[0], text[word.end() :]] if word else [text, "", ""]
 
 
-def _orders(job: ReportedJob, candidate: str | None) -> dict[str, list[Term]]:
+def _orders(job: ReportedJob, candidate: str | None) -> dict[str, _Order]:
     """Return the effects to sort items by: the contrasts that are sums, or else each edit against its baseline."""
     assert job.experiment
     cells = {".".join(key): cell for key, cell in job.cell_names.items()} | {
@@ -191,6 +196,8 @@ def _orders(job: ReportedJob, candidate: str | None) -> dict[str, list[Term]]:
     }
     orders = {}
     for name, quantity in job.quantities.items():
+        spec = job.contrasts[name]
+        chosen = job.items_where(spec.where) if spec.where and quantity.terms else None
         varied = [term.cell for term in quantity.terms if term.cell not in cells]
         for setting in dict.fromkeys(
             setting_of(cell) for cell in cells if varied and as_written(cell) == varied[0]
@@ -200,16 +207,18 @@ def _orders(job: ReportedJob, candidate: str | None) -> dict[str, list[Term]]:
             ]
             if found and all(found):
                 terms = [term._replace(cell=cell or "") for term, cell in zip(quantity.terms, found, strict=True)]
-                orders[name + f" · {setting}" * bool(setting)] = terms
+                whatever = f", whether or not {spec.given}" * bool(spec.given)
+                orders[name + f" · {setting}" * bool(setting) + whatever] = _Order(terms, chosen)
     metric = f"{candidate}.logprob" if candidate else "correct" if job.experiment.answer else None
     for (form, condition), cell in job.cell_names.items() if metric and not orders else ():
         if condition != job.baseline(form):
             baseline = job.cell_names[form, job.baseline(form)]
-            orders[f"{metric}: {cell} - {baseline}"] = [Term(1, cell, metric or ""), Term(-1, baseline, metric or "")]
+            terms = [Term(1, cell, metric or ""), Term(-1, baseline, metric or "")]
+            orders[f"{metric}: {cell} - {baseline}"] = _Order(terms)
     return dict(list(orders.items())[:_MOST_ORDERS])
 
 
-def _effects(trials: Rows, orders: Iterable[list[Term]]) -> list[float | None]:
+def _effects(trials: Rows, orders: Iterable[_Order]) -> list[float | None]:
     """Return an item's value of each effect, as a mean over seeds and samples. Of a sweep's windows, the largest."""
     by_cell: dict[str, dict[int, Rows]] = defaultdict(lambda: defaultdict(list))
     for row in trials:
@@ -223,8 +232,9 @@ def _effects(trials: Rows, orders: Iterable[list[Term]]) -> list[float | None]:
         return term.weight * sum(map(_LOGARITHMS[term.logarithm], found)) / len(found)
 
     effects: list[float | None] = []
-    for terms in orders:
-        windows = {window for term in terms for window in by_cell[term.cell]}
+    for terms, chosen in orders:
+        has_it = chosen is None or trials[0]["item"] in chosen
+        windows = {window for term in terms for window in by_cell[term.cell] if has_it}
         sums = (sum(value(term, window) for term in terms) for window in windows)
         largest = max((round(total, 9) for total in sums if not math.isnan(total)), key=abs, default=None)
         effects.append(None if largest is None else json.loads(f"{largest + 0.0:.4g}"))

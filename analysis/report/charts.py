@@ -18,7 +18,7 @@ Rows = Sequence[Mapping[str, Any]]
 Extent = tuple[float, float]
 
 # The page's dark mode replaces these three, so its style sheet has them too.
-_INK, _FAINT, _GRID = "#222222", "#767676", "#e4e4e4"
+_INK, _FAINT, _GRID = "#222222", "#6e6e6e", "#e4e4e4"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c8c8c", "#b8a900"]
 _SHAPES = ["circle", "square", "diamond", "triangle-up", "cross"]
@@ -32,7 +32,7 @@ _STYLE = {
     "mark": {"color": _COLOURS[0], "aria": False},
     "rule": {"color": _COLOURS[0]},
     "text": {"color": _INK, "lineBreak": _BREAK, "lineHeight": _LINE, "fontSize": 12, "align": "left"},
-    "title": {"color": _INK, "subtitleColor": _INK, "anchor": "start", "fontSize": 12, "aria": False},
+    "title": {"color": _INK, "subtitleColor": _INK, "anchor": "start", "fontSize": 12},
     "axis": _TEXT | {"gridColor": _GRID, "domainColor": _FAINT, "tickColor": _FAINT},
     "legend": _TEXT
     | {
@@ -65,7 +65,9 @@ def draw(chart: Chart, rows: Rows) -> str:
         {key: _for_xml(value) for key, value in row.items()} | {"panel_order": panels.index(row.get("panel"))}
         for row in rows
     ]
-    return vl_convert.vegalite_to_svg(chart | {"data": {"values": values}, "config": _STYLE}, allowed_base_urls=[])
+    svg = vl_convert.vegalite_to_svg(chart | {"data": {"values": values}, "config": _STYLE}, allowed_base_urls=[])
+    # Vega labels a title whatever it is told, and the page would take that for a mark.
+    return re.sub(r'(<g class="mark-text role-title-[^>]*?) role=[^>]*? aria-label="[^"]*"', r"\1", svg)
 
 
 def _for_xml(value: Any) -> Any:
@@ -120,8 +122,8 @@ def _finish(layers: list[Chart], rows: Rows, height: float, subtitle: str | None
         return draw({"facet": facet, "columns": 1, "spec": chart | {"width": _WIDTH}}, rows)
     if (panel := panels.pop()) or subtitle:
         below = {"subtitle": _wrapped(subtitle)} if subtitle and panel else {}
-        weight = {"fontWeight": "bold" if panel else "normal", "offset": gap}
-        chart["title"] = {"text": _wrapped(panel or subtitle or "", _LETTERS - 6), **below, **weight}
+        style = {"fontWeight": "bold" if panel else "normal", "offset": gap}
+        chart["title"] = {"text": _wrapped(panel or subtitle or "", _LETTERS - 6), **below, **style}
     return draw(chart | {"width": _WIDTH, "autosize": {"type": "fit-x", "contains": "padding"}}, rows)
 
 

@@ -2,16 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from markupsafe import Markup
 
-from ...schemas.errors import InputError
 from ...schemas.runtime.records import POOLED, Estimate
 from ...schemas.spec.contrast_spec import ContrastSpec, Rule
-from ..design import DesignItem
-from ..metrics.item_columns import ItemColumns
 from ..result_text import describe_verdict, spell_probability, warnings_of
 from .definitions import code, counted, of_metrics, say
 from .reported_job import ReportedJob
@@ -33,7 +29,7 @@ _GISTS = {
     "Noise alone moves": "noise alone would move this mean",
     "sign-flip test does not": "the interval and the test disagree",
     "different engines": "its cells ran on different engines",
-    "already used by": "an earlier job used these items",
+    "already used by": "an earlier job used some or all of these items",
     "are left out": "items without a value are left out",
 }
 """Each kind of warning in a few words, by a phrase of its text."""
@@ -171,11 +167,10 @@ def _facts(job: ReportedJob, spec: ContrastSpec, name: str, rows: Sequence[Estim
 
 def _meeting(job: ReportedJob, where: str) -> dict[str, int] | None:
     """Count each model's kept items that meet a contrast's `where`."""
-    with suppress(InputError):  # A field that only dropped items have.
-        chosen = ItemColumns([DesignItem(row["item"], row["fields"]) for row in job.kept_items]).chosen(where)
-        models = [row["model"] for row, holds in zip(job.kept_items, chosen, strict=True) if holds]
-        return {model.model: models.count(model.model) for model in job.record.models}
-    return None
+    if (chosen := job.items_where(where)) is None:
+        return None
+    models = [row["model"] for row in job.kept_items if row["item"] in chosen]
+    return {model.model: models.count(model.model) for model in job.record.models}
 
 
 def _counts(by_model: dict[str, tuple[set[int], int]]) -> str:

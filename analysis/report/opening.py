@@ -127,6 +127,9 @@ def how_sure(job: ReportedJob) -> Iterator[str]:
         confirmation = record.job.removesuffix(SEARCH) + CONFIRM
         yield f"A search proves nothing. Its choice, if any, is tested on other items by the job {confirmation}."
         return
+    if any("undecided" in (row.verdict or "") for name in _leading(job) for row in _whole(job, name)):
+        yield "“Not shown” does not mean “absent”: the true value may be anywhere in the interval."
+    yield from _of_onsets(job)
     if record.contrasts and record.registration and record.registration.registered:
         yield describe_registration(record.registration)[0]
     elif record.contrasts:
@@ -138,6 +141,14 @@ def how_sure(job: ReportedJob) -> Iterator[str]:
         yield "The spec compares nothing, so no difference is tested."
     if job.reads and not any(condition["edit"] for condition in record.spec["conditions"].values()):
         yield "A readout shows that a word is present in the hidden state, and not that the model uses it."
+
+
+def _of_onsets(job: ReportedJob) -> Iterator[str]:
+    onsets = [row for row in job.record.contrasts if row.curve and row.estimate is not None]
+    if early := {row.contrast: None for row in onsets if row.estimate == row.curve[0].window_start > 0}:
+        yield f"No earlier window was run than the onset's in {', '.join(early)}, so the effect may start earlier."
+    if len({row.contrast for row in onsets}) > 1:
+        yield "Onsets are not tested against each other, and equal ones don't show that edits act at the same depth."
 
 
 def state_of(job: ReportedJob) -> list[str]:
@@ -287,9 +298,9 @@ def _without_contrasts(job: ReportedJob) -> Iterator[Markup]:
             yield say("{}{}", whose, line.partition(" Use it with ")[0])
         sql = """FROM assessments WHERE job = $job AND model = $model AND measure = 'held_out_accuracy'
                  ORDER BY value, -layer"""
-        if rows := job.rows(sql, model=model.model):
+        if findings[1:] and (rows := job.rows(sql, model=model.model)):
             worst, best = (f"{row['value']:.0%} (layer {row['layer']})" for row in (rows[0], rows[-1]))
-            text = f"On {counted(rows[0]['n'], 'held-out item')}, its accuracy runs from {worst} to {best}."
+            text = f"{findings[1].partition(', by layer')[0]}, runs from {worst} to {best}."
             yield say("{}{} There is no interval, and the best of many layers flatters it.", whose, text)
 
 

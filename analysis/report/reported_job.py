@@ -10,6 +10,7 @@ from typing import Any
 
 import duckdb
 
+from ...schemas.errors import InputError
 from ...schemas.runtime.records import CellSummary, Estimate, JobRecord
 from ...schemas.spec.calibrate_spec import SEARCH
 from ...schemas.spec.conditions import sweep_of
@@ -17,6 +18,8 @@ from ...schemas.spec.contrast_spec import ContrastSpec
 from ...schemas.spec.kinds import KINDS, Spec
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
 from ...storage.store import Store
+from ..design import DesignItem
+from ..metrics.item_columns import ItemColumns
 from ..quantities import Quantities, Quantity
 
 Rows = list[dict[str, Any]]
@@ -72,6 +75,13 @@ class ReportedJob:
         order = {name: n for n, name in enumerate(dict.fromkeys(row["item"] for row in rows))}
         kept = (row | {"fields": json.loads(row["fields"])} for row in rows if self.record.for_model(row["model"]))
         return sorted(kept, key=lambda row: order[row["item"]])
+
+    def items_where(self, where: str) -> set[str] | None:
+        """Return the names of the kept items that meet a contrast's `where`, or None if that can't be told."""
+        with suppress(InputError):  # A field that only dropped items have.
+            chosen = ItemColumns([DesignItem(row["item"], row["fields"]) for row in self.kept_items]).chosen(where)
+            return {row["item"] for row, holds in zip(self.kept_items, chosen, strict=True) if holds}
+        return None
 
     @cached_property
     def layers_read(self) -> dict[str, dict[str, list[int]]]:
