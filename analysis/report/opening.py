@@ -129,7 +129,8 @@ def how_sure(job: ReportedJob) -> Iterator[str]:
         return
     if any("undecided" in (row.verdict or "") for name in _leading(job) for row in _whole(job, name)):
         yield "“Not shown” does not mean “absent”: the true value may be anywhere in the interval."
-    yield from _of_onsets(job)
+    if sum(spec.stat == "onset" for spec in job.contrasts.values()) > 1:
+        yield "Onsets are not tested against each other, and equal ones don't show that edits act at the same depth."
     if record.contrasts and record.registration and record.registration.registered:
         yield describe_registration(record.registration)[0]
     elif record.contrasts:
@@ -141,14 +142,6 @@ def how_sure(job: ReportedJob) -> Iterator[str]:
         yield "The spec compares nothing, so no difference is tested."
     if job.reads and not any(condition["edit"] for condition in record.spec["conditions"].values()):
         yield "A readout shows that a word is present in the hidden state, and not that the model uses it."
-
-
-def _of_onsets(job: ReportedJob) -> Iterator[str]:
-    onsets = [row for row in job.record.contrasts if row.curve and row.estimate is not None]
-    if early := {row.contrast: None for row in onsets if row.estimate == row.curve[0].window_start > 0}:
-        yield f"No earlier window was run than the onset's in {', '.join(early)}, so the effect may start earlier."
-    if len({row.contrast for row in onsets}) > 1:
-        yield "Onsets are not tested against each other, and equal ones don't show that edits act at the same depth."
 
 
 def state_of(job: ReportedJob) -> list[str]:
