@@ -9,6 +9,7 @@ max_tokens: 48
 skip_first: 8
 ---
 name: recall
+question: Does some ablation hurt two-hop recall more than a random edit of its size, at a bounded cost to other text?
 kind: score
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 lens: {source: "job:recall-lens", centre: true}
@@ -31,6 +32,9 @@ contrasts:
   specific: {of: two_hop.ablated - two_hop.control, metric: answer.logprob, expect: "< 0"}
   harm: {of: generic.ablated, metric: kl}
   answers_lost: two_hop.ablated - two_hop.control
+meanings:
+  two_hop: A prompt whose answer needs a fact that it does not state.
+  generic: The same prompt without its clue.
 calibrate:
   effect: specific
   damage: {harm: "< 2"} # In nats. That is a lot, but so small a model has no gentle ablation.

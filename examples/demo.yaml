@@ -8,6 +8,7 @@ max_tokens: 32
 skip_first: 8
 ---
 name: demo
+question: Does deleting the most active lens directions spoil two-hop answers more than a random edit of the same size?
 kind: generate
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 # This model's raw directions are nearly parallel, and deleting them does little. Centring separates them.

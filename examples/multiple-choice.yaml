@@ -8,6 +8,7 @@ max_tokens: 32
 skip_first: 8
 ---
 name: choice
+question: How does accuracy fall as more lens directions are deleted, and does it fall faster than under a random edit?
 kind: score
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 lens: {source: "job:choice-lens", centre: true}
@@ -36,6 +37,7 @@ contrasts:
 ---
 # The damage to ordinary text, at the same doses.
 name: choice-perplexity
+question: How much do the same edits harm the model's prediction of ordinary text?
 like: choice
 items: {bundled: passages}
 formats: {plain: {template: "Text:", chat: false}}

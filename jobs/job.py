@@ -12,6 +12,7 @@ from ..schemas.errors import about, quote, suggest
 from ..schemas.fields.template_syntax import python_formats, stray_paths, without_grader_options
 from ..schemas.runtime.records import JobRecord, ModelRecord
 from ..schemas.runtime.trials import digest
+from ..schemas.spec.kinds.experiment_spec import FOR_READERS
 from ..schemas.spec.model_spec import ModelSpec
 from ..storage.sql import select
 from ..storage.store import Store
@@ -62,7 +63,7 @@ class Job(ABC, Generic[SpecOfKind, RunOfKind]):
     def _stray_path_warnings(self) -> list[str]:
         """Warn of each path that stays text. A misspelt `{question.stem}` is no error, as text may look like that."""
         names = dict.fromkeys(name for item in self.items for name in item.fields)
-        sections = without_grader_options(self.spec.model_dump(mode="json", exclude={"items"}))
+        sections = without_grader_options(self.spec.model_dump(mode="json", exclude={"items", *FOR_READERS}))
         for key in ("formats", "filters"):  # An optional one is skipped, with a warning of its own.
             sections[key] = [section for section in sections.get(key, {}).values() if not section["optional"]]
         return [

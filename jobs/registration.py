@@ -20,6 +20,7 @@ from ..schemas.fields.field_types import CARRIED, IDENTITY
 from ..schemas.loading.documents import read_text
 from ..schemas.runtime.records import Registration, Standing, now
 from ..schemas.runtime.trials import digest
+from ..schemas.spec.kinds.experiment_spec import FOR_READERS
 from ..schemas.spec.kinds.job_spec import JobSpec
 from ..storage.atomic import atomically
 
@@ -172,7 +173,7 @@ def _portable(spec: JobSpec, folder: Path) -> dict[str, Any]:
             return os.path.relpath(re.sub(rf"\A.*/{CARRIED}[^/]*", "", value), folder)
         return list(map(relative, value)) if isinstance(value, list) else value
 
-    design = spec.model_dump(mode="json", exclude=_OF_THE_MACHINE | {"model", "models"}, context=IDENTITY)
+    design = spec.model_dump(mode="json", exclude=_OF_THE_MACHINE | FOR_READERS | {"model", "models"}, context=IDENTITY)
     models = [relative(model.model_dump(mode="json", exclude=_OF_A_MODEL)) for model in spec.chosen_models]
     return relative(design) | {"models": {model["label"]: model for model in models}}
 

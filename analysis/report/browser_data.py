@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 from jinja2.utils import htmlsafe_json_dumps
 
 from ...schemas.fields.doses import as_written, setting_of
-from ...schemas.fields.template_syntax import fields_named, without_grader_options
 from ...schemas.spec.kinds.score_spec import ScoreSpec
 from ..quantities import Term
-from .definitions import prompt_of, scored_by, shortened, tracked_by, words_of
+from .prose.definitions import fields_used, options_of, prompt_of, scored_by, shortened, tracked_by, words_of
 from .reported_job import KEY, ReportedJob, Rows
 
 _LONGEST_TEXT, _MOST_ORDERS = 200_000, 40
@@ -28,7 +27,8 @@ _ARMS = {
                      any_value(top_token) AS top, any_value(logprob) FILTER (candidate = $first) AS logprob,
                      string_agg(
                          printf('%s%s: rank %d, log p %.2f', chr(10), candidate, rank, logprob)
-                         || if(tokens > 1, printf(' (%d tokens)', tokens), ''), '' ORDER BY candidate
+                         || if(tokens > 1, printf(' (%d tokens, %.2f each)', tokens, logprob / tokens), ''),
+                         '' ORDER BY candidate
                      ) AS text
                  FROM scores NATURAL JOIN _trials($job) WHERE job = $job GROUP BY ALL""",
     "read": f"""SELECT DISTINCT {KEY}, '' AS text, NULL AS correct, 0 AS cut
@@ -86,7 +86,7 @@ def items(job: ReportedJob, budget: int) -> dict[str, Any] | None:
     arms: dict[tuple[str, str], Rows] = defaultdict(list)
     for row in trials:
         arms[row["model"], row["item"]].append(row)
-    used = fields_named(without_grader_options(job.record.spec), {name for row in read for name in row["fields"]})
+    used = fields_used(job, {name for row in read for name in row["fields"]})
     about = {
         "total": len(stored),
         "graded": list(dict.fromkeys(row["cell"] for row in trials if row["correct"] is not None)),
@@ -104,6 +104,7 @@ def _entry(job: ReportedJob, item: Mapping[str, Any], trials: Rows, used: set[st
     prompts = {form: shortened(prompt_of(job.experiment.formats[form], fields), _LONGEST_TEXT) for form in formats}
     words = {f"scored as {name}": words_of([template], fields) for name, template in scored_by(job).items()}
     words |= {f"tracked as {name}": text for form in formats for name, text in tracked_by(job, form, fields).items()}
+    words |= {"options": options} if (options := options_of(job, fields)) else {}
     arms = list(_arms(job, trials))
     entry = {
         "name": job.whose(item["model"], item["item"]),
@@ -125,10 +126,11 @@ def _as_text(value: Any) -> str:
 def _add_values(job: ReportedJob, trials: Rows, names: list[str], candidate: str | None) -> None:
     """Give each trial the `values` of its metrics, and `notes` on those and on its tracked words."""
     by_key = {trial_key(row): row for row in trials}
-    for row in trials:
-        row["notes"], row["values"] = [], {"correct": row["correct"], f"{candidate}.logprob": row.get("logprob")}
-    used = (metric for quantity in job.quantities.values() for metric in quantity.metrics)
     own = job.record.spec["metrics"]
+    for row in trials:
+        correct = None if "correct" in own else row["correct"]
+        row["notes"], row["values"] = [], {"correct": correct, f"{candidate}.logprob": row.get("logprob")}
+    used = (metric for quantity in job.quantities.values() for metric in quantity.metrics)
     if wanted := [name for name in dict.fromkeys([*own, *used]) if name != "correct" or name in own]:
         sql = f"""SELECT {KEY}, map_from_entries(list((metric, value))) AS metrics FROM metrics WHERE job = $job
                   AND token_limit < 0 AND metric IN (SELECT unnest($wanted)) AND {_OF_THESE} GROUP BY ALL"""
@@ -137,6 +139,8 @@ def _add_values(job: ReportedJob, trials: Rows, names: list[str], candidate: str
             if trial := by_key.get(trial_key(row)):
                 trial["values"] |= (values := dict(row["metrics"]))
                 trial["notes"] += filter(None, [", ".join(f"{name} {_spell(values.get(name))}" for name in shown)])
+    for row in trials if "correct" in own else ():
+        row["correct"] = None if (value := row["values"]["correct"]) is None else int(value > 0)
     sql = f"""SELECT {KEY}, concept, min([rank, layer, position]) AS best, avg(projection) AS along
               FROM _ranks($job) WHERE {_OF_THESE} GROUP BY ALL ORDER BY concept"""
     for row in job.rows(sql, items=names) if job.reads else ():
@@ -153,14 +157,14 @@ def _spell(value: float | None) -> str:
 def _arms(job: ReportedJob, rows: Rows) -> Iterator[list[Any]]:
     """Yield each arm as: cell, label, correct, cut off, its first differing token, and its text round that place."""
     baseline_of = {form: job.baseline(form) for form in {row["format"] for row in rows}}
-    baselines = {_pairing(row): row for row in rows if row["condition"] == baseline_of[row["format"]]}
+    baselines = {_pairing(row): row for row in reversed(rows) if row["condition"] == baseline_of[row["format"]]}
     firsts = {row["cell"]: row for row in reversed(rows)}
     varying = {(row["cell"], name) for row in rows for name in _REPEATS if row[name] != firsts[row["cell"]][name]}
     for row in rows:
-        label = "".join(f", {name} {row[name]}" for name in _REPEATS if (row["cell"], name) in varying)
+        label = "".join(f", {name} {row[name]}" for name in _REPEATS if row[name] or (row["cell"], name) in varying)
         label += f", window {row['window_start']}" * (row["window_start"] >= 0)
         baseline = baselines.get(_pairing(row)) or baselines.get((row["format"], row["sample"], -1), row)
-        token, pieces = _parting(row, baseline)
+        token, pieces = _parting(row, row if row["cell"] == baseline["cell"] else baseline)
         yield [row["cell"], label, row["correct"], row["cut"], token, *map(_as_text, pieces)]
 
 
@@ -208,7 +212,8 @@ def _orders(job: ReportedJob, candidate: str | None) -> dict[str, _Order]:
             if found and all(found):
                 terms = [term._replace(cell=cell or "") for term, cell in zip(quantity.terms, found, strict=True)]
                 whatever = f", whether or not {spec.given}" * bool(spec.given)
-                orders[name + f" · {setting}" * bool(setting) + whatever] = _Order(terms, chosen)
+                label = f"{', '.join(quantity.metrics)} in {spec.of}" if spec.trend or spec.stat == "onset" else name
+                orders[label + f" · {setting}" * bool(setting) + whatever] = _Order(terms, chosen)
     metric = f"{candidate}.logprob" if candidate else "correct" if job.experiment.answer else None
     for (form, condition), cell in job.cell_names.items() if metric and not orders else ():
         if condition != job.baseline(form):

@@ -161,7 +161,7 @@ def forest(rows: Rows, title: str, null: float | None) -> str:
     known = [row[end] for row in rows for end in ("estimate", "low", "high") if row[end] is not None]
     known += [] if null is None else [null]
     least, most = min(known, default=0), max(known, default=1)
-    margin = 0.1 * (most - least) or 1
+    margin = 0.1 * (most - least or abs(most) or 1)
     keyed, colour, shape = _by_series(rows)
     for row in keyed:
         row["edge"] = most + margin if row["high"] is None and row["low"] is not None else None

@@ -8,8 +8,8 @@ from ...schemas.runtime.records import Estimate
 from ..statistics.cautions import fragile_onset
 from . import charts, trial_figures
 from .charts import Figure as Figure
-from .contrast_text import gists_in, in_one_line, label_of, model_of, plain_verdict, spell_estimate
-from .definitions import of_metrics
+from .prose.contrast_text import gists_in, in_one_line, label_of, model_of, plain_verdict, spell_estimate
+from .prose.definitions import of_metrics
 from .reported_job import ReportedJob, Rows
 from .trial_figures import curves, dose_axis
 
@@ -29,7 +29,7 @@ def forests(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
             # Two jobs may mean different things by one metric's name.
             meaning = tuple(str(job.record.spec["metrics"].get(metric)) for metric in quantity.metrics)
             for row in (row for row in rows if row.window_start < 0 and not _on_a_dose_curve(job, row)):
-                groups[quantity.label, _null(row), meaning].append((job, row))
+                groups[quantity.label, _null(job, row), meaning].append((job, row))
     for (label, null, _), members in groups.items():
         shown = members
         if len(members) > _MOST_ESTIMATES:
@@ -82,8 +82,8 @@ def _key(members: Iterable[tuple[ReportedJob, Estimate]]) -> str:
     metrics = dict.fromkeys(
         f"\n{metric}: {text.striptags()}"
         for job, name in rows
-        for metric, text in of_metrics(job, job.quantities[name].metrics).items()
-        if metric in job.record.spec["metrics"] and "select" not in text.lower()
+        for metric, text in of_metrics(job, job.quantities[name].metrics, briefly=True).items()
+        if metric in job.record.spec["metrics"] and (metric in job.meanings or "select" not in text.lower())
     )
     warned: dict[str, dict[str, None]] = defaultdict(dict)
     for (_, name), estimates in rows.items():
@@ -103,8 +103,9 @@ def _is_open(row: Estimate) -> bool:
     return row.low is not None and row.high is None
 
 
-def _null(row: Estimate) -> float | None:
-    """Return where the line of no difference goes, on the figure's scale."""
+def _null(job: ReportedJob, row: Estimate) -> float | None:
+    """Return where the line of no difference goes, on the figure's scale. A dose less itself has its fellows' line."""
+    row = next((other for other in job.estimates[row.contrast] if other.tested_against is not None), row)
     if row.tested_against is not None:
         return row.tested_against * (100 if row.unit == "accuracy" else 1)
     return None if row.p is None else 1  # An older record does not say what a ratio was tested against.
@@ -134,8 +135,8 @@ def cells(jobs: Sequence[ReportedJob]) -> Iterator[Figure]:
             yield Figure("Cells", caption, charts.bars(rows))
 
 
-def of_one_job(job: ReportedJob) -> Iterator[Figure]:
-    """Yield the figures that belong to one job: doses, sweeps, paired items, ranks, or a lens's assessment."""
+def of_one_job(job: ReportedJob, overall: Iterable[Figure] = ()) -> Iterator[Figure]:
+    """Yield a job's figures: curves of doses and windows, the `overall` ones, items and ranks; or an assessment."""
     if not job.experiment:
         yield from trial_figures.assessed(job)
         return
@@ -143,6 +144,7 @@ def of_one_job(job: ReportedJob) -> Iterator[Figure]:
     yield from trial_figures.arms_by_dose(job)
     if job.has_a_sweep:
         yield from list(_windows(job)) or trial_figures.accuracy_by_window(job)
+    yield from overall
     for make in (trial_figures.paired_answers, trial_figures.paired_scores, trial_figures.of_readouts):
         yield from make(job)
 
@@ -163,7 +165,7 @@ def _doses(job: ReportedJob) -> Iterator[Figure]:
     """Yield a figure for each quantity, with a curve for each contrast and for each band that it was run in."""
     groups: dict[tuple[str, float | None, str], _Members] = defaultdict(list)
     for row in (row for rows in job.estimates.values() for row in rows if _on_a_dose_curve(job, row)):
-        groups[job.quantities[row.contrast].label, _null(row), dose_axis(row.setting)[0]].append((job, row))
+        groups[job.quantities[row.contrast].label, _null(job, row), dose_axis(row.setting)[0]].append((job, row))
     for (label, null, field), members in groups.items():
         rows = [_point(job, row, row.contrast + dose_axis(row.setting)[1], row.dose) for _, row in members]
         caption = "Estimates with their 95% intervals, at each dose." + " The level line is no difference." * (
@@ -181,7 +183,7 @@ def _windows(job: ReportedJob) -> Iterator[Figure]:
         quantity = job.names.of_curve(job.contrasts[name]) if is_an_onset else job.quantities[name]
         for row in estimates:
             if (row.curve or row.window_start >= 0) and not row.subgroup and row.token_limit < 0:
-                groups[quantity.name, quantity.label, 0 if is_an_onset else _null(row)].append((job, row))
+                groups[quantity.name, quantity.label, 0 if is_an_onset else _null(job, row)].append((job, row))
     for (name, label, null), members in groups.items():
         rows = []
         for _, row in members:

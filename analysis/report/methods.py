@@ -48,7 +48,7 @@ def methods(record: JobRecord, layers_read: LayersRead | None = None) -> str:
 
 def _model(model: ModelRecord, spec: Mapping[str, Any]) -> str:
     known, lens = model.provenance, model.provenance.get("lens", {})
-    text = f"{model.model} (revision {known['model_revision'][:8]}, {known['dtype']})"
+    text = f"{model.model} (revision {known['model_revision'][:8]}, {known['depth']} layers, {known['dtype']})"
     if adapter := known.get("adapter"):
         text += f" with the adapter {_file(adapter)} (revision {known['adapter_revision'][:8]})"
     if not known.get("lens_hashes"):
@@ -95,7 +95,7 @@ def _experiment(record: JobRecord, layers_read: LayersRead) -> Iterator[str]:
         if record.kind == "generate":
             sampled = "sampled at temperature {temperature:g}, top-p {top_p:g}, {samples} an item"
             decoding = sampled.format(**form["sampling"]) if form["sampling"] else "decoded greedily"
-            text += f", {decoding}, for up to {form['max_new_tokens']} tokens"
+            text += f", {decoding}, for up to {form['max_new_tokens']} tokens{describe_stops(form['stop'])}"
         yield f"{text}."
     yield from (f"The condition {name} {text}" for name, text in describe_conditions(record).items())
     yield from _measures(spec)
@@ -127,6 +127,11 @@ def _experiment(record: JobRecord, layers_read: LayersRead) -> Iterator[str]:
                 yield f"Those tests used {draws:,} resamples."
         if record.registration:
             yield describe_registration(record.registration)[0]
+
+
+def describe_stops(stops: Collection[str]) -> str:
+    """Return the words on a format's stop strings, or "" if it has none."""
+    return f", ending at {' or '.join(map(repr, stops))}" * bool(stops)
 
 
 def describe_grading(record: JobRecord) -> Iterator[str]:

@@ -19,11 +19,12 @@ from ...storage.sql import connect, explain_failure
 from ...storage.store import Store
 from ..provisional import with_provisional_results
 from ..result_text import cell_table, describe_registration, search_table
-from . import browser_data, definitions, figures, opening, readout_grids
-from .contrast_text import card
+from . import browser_data, figures, readout_grids
 from .methods import describe_readouts, methods
+from .prose import definitions, opening
+from .prose.contrast_text import card
+from .prose.terms import Glossary
 from .reported_job import KEY, ReportedJob
-from .terms import Glossary
 
 _MOST_BYTES = 10_000_000
 """The size of the whole page, so that it can be mailed. Items and readouts fill what the rest leaves."""
@@ -102,16 +103,20 @@ class _Anchors:
 
 def _figures(jobs: Sequence[ReportedJob], charts: Iterable[figures.Figure], anchors: _Anchors) -> list[dict[str, Any]]:
     """Return the figures, each with its panels, and with what a saved copy must say of its jobs."""
-    about = " ".join(
-        " ".join([f"Job {job.record.job}:", opening.what_was_done(job).striptags(), *opening.state_of(job)])
-        for job in jobs
-    )
+    about = " ".join(map(_about, jobs))
     owner = "+".join(job.record.job for job in jobs)[:100]
     return [
         {"id": anchors.of(f"{owner}/figure", title), "title": title, "caption": caption.split("\n"), "about": about}
         | {"panels": [chart.svg for chart in panels]}
         for (title, caption), panels in groupby(charts, lambda chart: chart[:2])
     ]
+
+
+def _about(job: ReportedJob) -> str:
+    """Return what a saved figure says of a job."""
+    glosses = (f"{name}: {text.striptags().rstrip('.')}." for name, text in opening.glosses(job).items())
+    done = opening.what_was_done(job).striptags()
+    return " ".join([f"Job {job.record.job}:", done, *glosses, *opening.state_of(job)])
 
 
 def _warnings(job: ReportedJob) -> list[str]:
@@ -143,15 +148,19 @@ def _section(job: ReportedJob, is_alone: bool, anchors: _Anchors) -> dict[str, A
         "role": "search" if job.is_a_search else "confirmation" if record.confirmed is not None else "",
         "has_items": bool(job.experiment),
         "state": opening.state_of(job),
+        "question": job.experiment and job.experiment.question,
         "done": opening.what_was_done(job),
+        "glosses": opening.glosses(job),
+        "about": _about(job),
+        "meanings": {name: definitions.meaning_of(job, name) for name in job.meanings},
         "found": opening.what_was_found(job),
         "metrics": opening.metrics_named(job),
         "sure": list(opening.how_sure(job)),
         "warnings": _warnings(job),
         "names": {
-            "Conditions": definitions.of_conditions(job),
-            "Formats": definitions.of_formats(job),
-            "Words": definitions.of_words(job),
+            "Conditions": definitions.with_meanings(job, definitions.of_conditions(job)),
+            "Formats": definitions.with_meanings(job, definitions.of_formats(job)),
+            "Words": definitions.with_meanings(job, definitions.of_words(job)),
             "Fields of the first item": definitions.example_fields(job),
         },
         "readouts": list(describe_readouts(record, job.layers_read)) if job.reads else [],
@@ -163,8 +172,8 @@ def _section(job: ReportedJob, is_alone: bool, anchors: _Anchors) -> dict[str, A
         "cells": cells,
         "has_a_sweep": job.has_a_sweep,
         "cell_metrics": definitions.of_metrics(job, ["correct"] * ("accuracy" in cells) + metrics),
-        "figures": _figures([job], [*overall, *figures.of_one_job(job)], anchors),
-        "filters": dict(definitions.of_filters(job)),
+        "figures": _figures([job], figures.of_one_job(job, overall), anchors),
+        "filters": definitions.with_meanings(job, dict(definitions.of_filters(job))),
         "dropped": dropped[:_MOST_DROPPED],
         "dropped_count": len(dropped),
         "methods": methods(record, job.layers_read),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .browser_data import as_json, first_within, trial_key, worth_reading
-from .definitions import prompt_of, shortened, tracked_by
+from .prose.definitions import prompt_of, shortened, tracked_by
 from .reported_job import KEY, ReportedJob, Rows
 
 _LONGEST_PROMPT = 20_000

@@ -13,7 +13,7 @@ import duckdb
 from ...schemas.errors import InputError
 from ...schemas.runtime.records import CellSummary, Estimate, JobRecord
 from ...schemas.spec.calibrate_spec import SEARCH
-from ...schemas.spec.conditions import sweep_of
+from ...schemas.spec.conditions import seeds_of, sweep_of
 from ...schemas.spec.contrast_spec import ContrastSpec
 from ...schemas.spec.kinds import KINDS, Spec
 from ...schemas.spec.kinds.experiment_spec import ExperimentSpec
@@ -43,6 +43,7 @@ class ReportedJob:
         self.experiment = self.spec if isinstance(self.spec, ExperimentSpec) else None
         """The spec, if it is of a kind that has cells."""
         self.contrasts: Mapping[str, ContrastSpec] = self.experiment.contrasts if self.experiment else {}
+        self.meanings: Mapping[str, str] = self.experiment.meanings if self.experiment else {}
         self.names = Quantities(record.spec)
         self.quantities: dict[str, Quantity] = {name: self.names.of_contrast(of) for name, of in self.contrasts.items()}
         self.is_a_search = bool(record.search or (record.spec.get("calibrate") and record.job.endswith(SEARCH)))
@@ -98,9 +99,14 @@ class ReportedJob:
         return bool((spec := self.experiment) and any(spec.readout or form.readout for form in spec.formats.values()))
 
     @property
+    def has_an_edit(self) -> bool:
+        """Whether any of its conditions changes the model."""
+        return any(condition["edit"] for condition in self.record.spec.get("conditions", {}).values())
+
+    @property
     def has_a_sweep(self) -> bool:
         """Whether any of its conditions runs in each window of layers."""
-        return bool((spec := self.experiment) and any(sweep_of(name, spec.conditions) for name in spec.conditions))
+        return any(map(self.is_swept, self.record.spec.get("conditions", ())))
 
     @cached_property
     def docstrings(self) -> dict[str, str]:
@@ -122,9 +128,28 @@ class ReportedJob:
         return f"{name} · {model}" if len(self.record.models) > 1 else name
 
     def baseline(self, form: str) -> str:
-        """Return the condition that a format's others are compared with: its clean one, or else its first."""
-        names = [name for cell_format, name in self.cell_names if cell_format == form]
-        return next((name for name in names if not self.record.spec["conditions"][name]["edit"]), names[0])
+        """Return the condition that a format's others are compared with: its clean one, or else its plainest."""
+        conditions = self.experiment.conditions if self.experiment else {}
+        names = (name for cell_format, name in self.cell_names if cell_format == form)
+        return min(
+            names,
+            key=lambda name: [
+                bool(fact) for fact in (conditions[name].edit, self.is_swept(name), seeds_of(conditions[name]))
+            ],
+        )
+
+    def is_swept(self, condition: str) -> bool:
+        """Say whether a condition runs in each window of layers."""
+        return bool(self.experiment and sweep_of(condition, self.experiment.conditions))
+
+    @property
+    def outcomes(self) -> str:
+        """A query of each trial's key and `correct`, by the spec's own metric of that name if it has one."""
+        if "correct" not in self.record.spec["metrics"]:
+            return f"SELECT {KEY}, correct::INT AS correct FROM outcomes($job)"
+        return (
+            f"SELECT {KEY}, value AS correct FROM metrics WHERE job = $job AND metric = 'correct' AND token_limit < 0"
+        )
 
 
 def _docstring(code: Mapping[str, Any]) -> str:

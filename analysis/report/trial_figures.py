@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from ...schemas.fields.doses import Setting, as_written, names_layers, setting_of
-from ...schemas.spec.conditions import sweep_of
 from ...schemas.spec.kinds.score_spec import ScoreSpec
 from . import charts
 from .charts import Extent, Figure
-from .definitions import tracked_by
+from .prose.definitions import tracked_by
 from .reported_job import ReportedJob, Rows
 
 _MOST_PANELS, _MOST_POINTS = 24, 300
@@ -76,9 +76,7 @@ def dose_axis(setting: str) -> tuple[str, str]:
 
 def arms_by_dose(job: ReportedJob) -> Iterator[Figure]:
     """Yield the curves of each edit beside its controls: in the contrasts' metrics, in damage and in size."""
-    assert job.experiment
-    conditions = job.experiment.conditions
-    settings = {cell: setting_of(name) for (_, name), cell in job.cell_names.items() if not sweep_of(name, conditions)}
+    settings = {cell: setting_of(name) for (_, name), cell in job.cell_names.items() if not job.is_swept(name)}
     dosed = {cell: setting for cell, setting in settings.items() if setting.dose is not None}
     if len({setting.dose for setting in dosed.values()}) < 2 or job.is_a_search:  # Its doses have different items.
         return
@@ -133,15 +131,15 @@ def _cell_means(job: ReportedJob) -> dict[tuple[str, str, str], float | None]:
 
 def accuracy_by_window(job: ReportedJob) -> Iterator[Figure]:
     """Yield each swept cell's accuracy by window."""
-    sql = """SELECT model, format, condition, window_start AS x, 100 * avg(correct::INT) AS y FROM outcomes($job)
-             WHERE window_start >= 0 AND correct IS NOT NULL GROUP BY ALL ORDER BY ALL"""
+    sql = f"""SELECT model, format, condition, window_start AS x, 100 * avg(correct) AS y FROM ({job.outcomes})
+              WHERE window_start >= 0 AND correct IS NOT NULL GROUP BY ALL ORDER BY ALL"""
     rows = [row | {"panel": row["model"], "series": row["cell"]} for row in job.by_cell(sql)]
     caption = "The edit is made in one window of layers at a time. The means are over all items, without intervals."
     yield from curves("Windows: accuracy", caption, rows, "the window's first layer", "accuracy (%)", extent=(0, 100))
 
 
-def _pairs(job: ReportedJob, sql: str, **parameters: Any) -> Iterator[tuple[str, str, float, float]]:
-    """Yield, for each item and cell: a label, the item, the `value` in the format's baseline, and that in the cell."""
+def _pairs(job: ReportedJob, sql: str, **parameters: Any) -> Iterator[dict[str, Any]]:
+    """Yield each item's row in each cell, with its `value` as `y`, and that in the format's `baseline` as `x`."""
     rows = job.by_cell(sql, **parameters)
     values = {(row["model"], row["item"], row["format"], row["condition"]): row["value"] for row in rows}
     baselines = {form: job.baseline(form) for form, _ in job.cell_names}
@@ -149,15 +147,16 @@ def _pairs(job: ReportedJob, sql: str, **parameters: Any) -> Iterator[tuple[str,
         baseline = baselines[row["format"]]
         before = values.get((row["model"], row["item"], row["format"], baseline))
         if row["condition"] != baseline and before is not None:
-            yield job.whose(row["model"], f"{row['cell']} against {baseline}"), row["item"], before, row["value"]
+            label = job.whose(row["model"], f"{row['cell']} against {baseline}")
+            yield row | {"panel": label, "baseline": baseline, "x": before, "y": row["value"]}
 
 
 def paired_answers(job: ReportedJob) -> Iterator[Figure]:
     """Yield how many items each edit lost and gained."""
-    sql = """SELECT model, item, format, condition, avg(correct::INT) AS value FROM outcomes($job)
-             WHERE window_start < 0 AND correct IS NOT NULL GROUP BY ALL ORDER BY ALL"""
+    sql = f"""SELECT model, item, format, condition, avg(correct) AS value FROM ({job.outcomes})
+              WHERE window_start < 0 AND correct IS NOT NULL GROUP BY ALL ORDER BY ALL"""
     counts: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(_PAIRED))
-    for label, _, before, after in _pairs(job, sql):
+    for label, before, after in map(itemgetter("panel", "x", "y"), _pairs(job, sql)):
         shares = before * after, before * (1 - after), (1 - before) * after, (1 - before) * (1 - after)
         counts[label] = [count + share for count, share in zip(counts[label], shares, strict=True)]
     rows = [
@@ -166,7 +165,7 @@ def paired_answers(job: ReportedJob) -> Iterator[Figure]:
         for series, value in zip(_PAIRED, values, strict=True)
     ]
     caption = (
-        "An item is lost if it was right before the edit and is wrong with it, and gained in the opposite case. "
+        "An item is lost if it is wrong in the first arm and right in the second, and gained in the opposite case. "
         "One with several seeds or samples is shared out by them."
     )
     yield from [Figure("Items, paired", caption, charts.stacks(rows, _PAIRED))] if rows else ()
@@ -179,18 +178,18 @@ def paired_scores(job: ReportedJob) -> Iterator[Figure]:
              WHERE window_start < 0 AND candidate = $candidate GROUP BY 1, 2, 3, 4 ORDER BY model, hash(item)"""
     for candidate in job.spec.scored_names(0)[:2] if isinstance(job.spec, ScoreSpec) and not job.is_a_search else ():
         rows, seen = Rows(), Counter[str]()
-        for label, item, before, after in _pairs(job, sql, candidate=candidate):
-            seen[label] += 1
-            if seen[label] <= _MOST_POINTS:
-                rows.append({"panel": label, "x": before, "y": after, "says": f"{item}: {before:.2f} to {after:.2f}"})
+        for row in _pairs(job, sql, candidate=candidate):
+            seen[row["panel"]] += 1
+            if seen[row["panel"]] <= _MOST_POINTS:
+                rows.append(row | {"says": "{item}: {x:.2f} to {y:.2f}".format(**row)})
         if rows:
             values, (panels, rest) = [row[axis] for row in rows for axis in "xy"], _panels(rows)
             sampled = f" A panel has a fixed sample of {_MOST_POINTS}." * (max(seen.values()) > _MOST_POINTS)
-            caption = f"A dot is an item. Below the diagonal, the edit made its {candidate} less likely.{sampled}{rest}"
-            axes = (f"log p({candidate}) {which}, in nats" for which in ("before the edit", "with the edit"))
-            (x, y), extent = axes, (min(values), max(values))
+            caption = f"A dot is an item. Below the diagonal, its {candidate} is less likely in the first arm."
             for panel in panels:
-                yield Figure(f"Items, paired: log p({candidate})", caption, charts.scatter(panel, x, y, extent=extent))
+                x, y = (f"log p({candidate}) in {arm}, in nats" for arm in (panel[0]["baseline"], panel[0]["cell"]))
+                svg = charts.scatter(panel, x, y, extent=(min(values), max(values)))
+                yield Figure(f"Items, paired: log p({candidate})", caption + sampled + rest, svg)
 
 
 def of_readouts(job: ReportedJob) -> Iterator[Figure]:
@@ -199,11 +198,12 @@ def of_readouts(job: ReportedJob) -> Iterator[Figure]:
         return
 
     def by_concept(sql: str) -> Rows:
-        rows = job.by_cell(sql)
+        rows = (row for row in job.by_cell(sql) if not job.is_swept(row["condition"]))
         return [row | {"panel": job.whose(row["model"], row["cell"]), "series": row["concept"]} for row in rows]
 
     tracked = {name: words for form, _ in job.cell_names for name, words in tracked_by(job, form).items()}
-    key = f"\nKey: {'; '.join(f'{name} = {words}' for name, words in tracked.items())}."
+    swept = " Swept arms are left out, as each window has a curve of its own: see their readouts." * job.has_a_sweep
+    key = f"{swept}\nKey: {'; '.join(f'{name} = {words}' for name, words in tracked.items())}."
     rows = by_concept(
         """SELECT model, format, condition, concept, layer AS x, median(best) AS y, avg(along) AS projection FROM (
                SELECT model, item, format, condition, seed, sample, window_start, concept, layer,
@@ -216,6 +216,7 @@ def of_readouts(job: ReportedJob) -> Iterator[Figure]:
     yield from curves("Rank by layer", caption, [row for row in rows if row["y"]], "layer", axis, ranks=True)
     projected = [row | {"y": row["projection"]} for row in rows if row["projection"] is not None]
     caption = "The mean over a cell's trials and positions. A state's norm grows with depth, and so may this."
+    caption += swept
     yield from curves("Projection by layer", caption, projected, "layer", "projection", null=0)
 
     if job.record.kind != "generate":

@@ -1,6 +1,7 @@
-# Is the damage to direct answers within two points? 5,000 questions of 100 templates, which intervals resample.
+# 5,000 questions of 100 templates, which intervals resample.
 # The study's pilot used 400, which we take to be four of each template. They are held apart.
 name: gsm-symbolic-direct
+question: Is the ablation's damage to direct answers within two points?
 like: mathematics.yaml#gsm8k
 items: {dataset: gsm-symbolic, rename: {question: problem}}
 formats.written: null

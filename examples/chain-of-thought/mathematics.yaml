@@ -1,5 +1,6 @@
-# Does written reasoning protect mathematics from J-space deletion? `control` is the study's, and `applied` ours.
+# `control` is the study's, and `applied` ours.
 name: gsm8k
+question: Does written reasoning protect answers from the deletion of the most active lens directions?
 kind: generate
 model: Qwen/Qwen3-4B
 lens: published:j
@@ -22,6 +23,10 @@ conditions:
   ablated: {edit: ablate_top, k: 10, guard: 10, layers: 19-28}
   control: {edit: matched_random, of: ablated, match: layer_mean}
   applied: {edit: matched_random, of: ablated}
+meanings:
+  direct: The model must answer at once.
+  written: The model writes its steps first.
+  protection: Above zero, the ablation costs less with written steps than without.
 contrasts:
   direct_damage: direct.ablated - direct.clean
   written_damage: written.ablated - written.clean

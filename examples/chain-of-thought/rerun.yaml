@@ -1,5 +1,6 @@
-# Is the damage selective? Forty direct questions with three controls, and two tasks that need no hidden fact.
+# Forty direct questions with three controls, and two tasks that need no hidden fact.
 name: rerun
+question: Does the ablation hurt more than random edits do, and does it spare tasks that need no hidden fact?
 like: two-hop.yaml#two-hop
 items.limit: 40
 formats.written: null

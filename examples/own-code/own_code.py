@@ -1,5 +1,7 @@
 """An edit, a grader and a metric of one's own. `spec.yaml` names each as own_code.py:NAME."""
 
+import re
+
 import torch
 
 
@@ -16,4 +18,4 @@ def mentions(text, gold, item):
 
 def says_the_step(trial):
     """Say whether the model wrote the word that it should only have thought."""
-    return trial.item["intermediate"].lower() in trial.text.lower()
+    return bool(re.search(rf"\b{re.escape(trial.item['intermediate'])}\b", trial.text, re.IGNORECASE))

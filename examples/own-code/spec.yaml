@@ -8,6 +8,7 @@ max_tokens: 32
 skip_first: 8
 ---
 name: own-code
+question: Does deleting the direction of the unspoken step spoil two-hop answers more than a random edit of the same size?
 kind: generate
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 lens: {source: "job:demo-lens", centre: true}

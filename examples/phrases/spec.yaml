@@ -44,6 +44,7 @@ measures: [recall]
 recall: {k: 1}
 ---
 name: phrase-swap
+question: Does swapping two phrases in the hidden state move the model's answer from one to the other?
 kind: score
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 lens: job:phrase-lens

@@ -1,6 +1,6 @@
-# Project out one sense's five words. Does the model's choice between the senses move, more than under random words?
 # The study says "the middle 40%" of depth; 30%-70% is our reading.
 name: clamp
+question: Does deleting five words of one sense move the model's choice between the senses, more than random words do?
 kind: score
 models:
   - Qwen/Qwen3.5-9B
@@ -28,6 +28,8 @@ conditions:
   random_b: {edit: random_words, of: clamp_b, seeds: 3}
 metrics:
   for_a: a.logprob - b.logprob
+meanings:
+  for_a: How much likelier the model finds the first sense than the second, as a difference of log-probabilities.
 contrasts:
   clamp_a: {of: clamp_a - clean, metric: for_a, expect: "< 0"}
   clamp_b: {of: clamp_b - clean, metric: for_a, expect: "> 0"}
@@ -36,6 +38,7 @@ contrasts:
   beyond_random: {of: abs(clamp_a - clean) - abs(random_a - clean), metric: for_a, expect: "> 0"}
 ---
 name: clamp-explained
+question: Does the model still name the pun's word in its explanation, once one sense is deleted?
 like: clamp
 kind: generate
 engine: hooked

@@ -7,6 +7,7 @@ label: sense
 group: group
 ---
 name: bill-clamp
+question: Does removing or adding a learnt direction of sense move the model's choice between the senses?
 like: clamp.yaml#clamp
 model: Qwen/Qwen3.5-9B
 lens: null

@@ -1,5 +1,5 @@
-# When does a riddle's answer appear: while the model reads it, or along its chain of thought?
 name: riddles-read
+question: Is a riddle's answer in the readout once the model has read the riddle?
 kind: read
 models:
   - Qwen/Qwen3.5-9B
@@ -20,6 +20,7 @@ contrasts:
 # Ours, where the study is silent: a chain's stages are fifths, and a hit is a best rank of 10 over the late layers.
 # `FROM chain_stages('riddles')` has every stage and every tracked word.
 name: riddles
+question: Does a riddle's answer rise in the readout along the chain of thought?
 kind: generate
 models:
   - Qwen/Qwen3.5-9B
@@ -43,5 +44,8 @@ metrics:
   last_fifth: >-
     (SELECT avg(hit) FROM (SELECT (min(rank) <= 10)::INT AS hit FROM ranks
                            WHERE concept = 'solution' AND content AND progress >= 0.8 GROUP BY position))
+meanings:
+  first_fifth: The share of the chain's first fifth in which the answer is in the top 10.
+  last_fifth: The share of the chain's last fifth in which the answer is in the top 10.
 contrasts:
   ramp: {of: thinking.clean.last_fifth - thinking.clean.first_fifth, expect: "> 0"}

@@ -1,4 +1,4 @@
-# A first experiment: does deleting the most active lens directions hurt more than a random edit of the same size?
+# A first experiment.
 #   jsvc validate spec.yaml    checks it, and shows the first prompt
 #   jsvc submit spec.yaml      runs it, or what is left of it
 #   jsvc report first          draws it
@@ -13,6 +13,7 @@ max_tokens: 32
 skip_first: 8
 ---
 name: first # Submitting this name again resumes it. More items or conditions extend it.
+question: Does deleting the most active lens directions hurt more than a random edit of the same size?
 kind: generate
 model: HuggingFaceTB/SmolLM2-135M-Instruct # A Hub id, or a folder.
 lens: {source: "job:first-lens", centre: true} # Or a file, or published:j. This model needs `centre`.

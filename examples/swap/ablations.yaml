@@ -1,5 +1,5 @@
-# Does ablation still hurt once the answer's own coordinate is held still?
 name: ablations
+question: Does ablation still hurt once the answer's own coordinate is held still?
 like: decomposition.yaml#decomposition
 conditions:
   clean: {}

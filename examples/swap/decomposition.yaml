@@ -1,5 +1,6 @@
 # Split the intermediate swap into its part inside the plane of the two answers and its part outside, and apply each.
 name: decomposition
+question: Does swapping the unspoken step change the answer only by pushing along the two answers' own directions?
 kind: score
 models:
   - Qwen/Qwen3-4B
@@ -33,6 +34,11 @@ conditions:
 metrics:
   flipped: counterfactual.rank = 1
   odds: counterfactual.log_odds
+meanings:
+  raw: A two-hop prompt, whose answer follows from an intermediate that it does not name.
+  generic: The two-hop prompt without its clue.
+  flipped: Whether the model's likeliest next token is the answer that the swapped-in intermediate leads to.
+  lead: How much likelier the swap's answer is than the true one, as a difference of log-probabilities.
 contrasts:
   swap_flips: {of: raw.swap, metric: flipped, by: topic}
   inside_flips: {of: raw.inside, metric: flipped, given: raw.swap, by: topic}

@@ -1,5 +1,5 @@
-# From which window of layers does each edit lift the counterfactual above the answer?
 name: timing
+question: Does swapping the intermediate take effect at earlier layers than swapping the answer, even at equal strength?
 like: decomposition.yaml#decomposition
 conditions:
   clean: {}

@@ -142,8 +142,8 @@ class SearchJob(ExperimentJob):
 def _findings(outcome: SearchOutcome, best: str) -> Iterator[str]:
     early = sum(setting.fate.startswith("dropped") for setting in outcome.settings)
     yield (
-        f"Exploratory: a search of {len(outcome.settings):,} settings on up to {outcome.items_searched:,} items, "
-        f"with {early:,} dropped early. The best of many estimates is too large."
+        f"Exploratory: a search of {len(outcome.settings):,} settings, of which {early:,} were dropped early, on up to "
+        f"{outcome.items_searched:,} items. The best of many settings tends to look stronger than it is."
     )
     yield f"It chose {outcome.chosen}." if outcome.chosen else "No setting qualifies."
     if needed := outcome.items_needed:
@@ -151,5 +151,5 @@ def _findings(outcome: SearchOutcome, best: str) -> Iterator[str]:
         yield (
             f"To confirm {which} with a chance of {POWER:.0%} takes about "
             f"{needed:,} items if its effect is as large as it seems, and up to {4 * needed:,} if it is half that. "
-            f"{outcome.items_held_out:,} are held out."
+            f"{outcome.items_held_out:,} are held out. These counts are before any filter."
         )

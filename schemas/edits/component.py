@@ -35,7 +35,7 @@ class Component(Derived):
 class ComponentSpec(DerivedSpec):
     """The part of `of`'s change that lies inside, or outside, the span of some words."""
 
-    in_brief = "makes the part of the change of {of} that lies {edit.part} some words' directions"
+    in_brief = "makes only the part of {of}'s change that lies {edit.part} the directions of {edit.named_span}"
 
     edit: Literal["component"]
     part: Literal["inside", "outside"]
@@ -47,6 +47,10 @@ class ComponentSpec(DerivedSpec):
         # No word is skipped: a plane that had silently become a line would be another experiment.
         return Component(self.resolve_treatment(resolver), resolver.words(self.span, "each"), self.part == "inside")
 
+    @property
+    def named_span(self) -> str:
+        """The span's words, for a sentence."""
+        return ", ".join(self.span)
+
     def sentence(self) -> str:
-        span = ", ".join(self.span)
-        return f"added the part of the change made by {self.of} that lies {self.part} the span of {span}"
+        return f"added the part of the change made by {self.of} that lies {self.part} the span of {self.named_span}"

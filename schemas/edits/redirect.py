@@ -39,7 +39,7 @@ class Redirect(Derived):
 class RedirectSpec(DerivedSpec):
     """A swap's change of coordinates, made along two other words' directions, with the swap's norm."""
 
-    in_brief = "makes a change as large as that of {of}, but with {edit.source} and {edit.target}"
+    in_brief = "pushes from {edit.source} to {edit.target}, just as hard as {of} pushes between its own words"
 
     edit: Literal["redirect"]
     source: Template
@@ -54,4 +54,5 @@ class RedirectSpec(DerivedSpec):
         return Redirect(self.resolve_treatment(resolver), token_pair(resolver, self.source, self.target))
 
     def sentence(self) -> str:
-        return f"made the change of coordinates of {self.of} along {self.source} and {self.target}, with the same norm"
+        words = f"{self.source} and {self.target}"
+        return f"shifted the coordinates of {words} as {self.of} shifts those of its own words, with the same norm"

@@ -51,6 +51,14 @@ class CurveRunner(SimulatedRunner):
         return Generation(key, "hooked", (), "", "length", 0.1, Recordings(scores))
 
 
+class OpposedRunner(SimulatedRunner):
+    """The ablation hurts the model `one`, and helps any other as much."""
+
+    def run(self, model_run, stage):
+        self.effects = {PLANTED: -3 if model_run.label == "one" else 3}
+        return super().run(model_run, stage)
+
+
 class Reported:
     def __init__(self, folder, model):
         self.lab = Lab(folder, model)
@@ -76,7 +84,7 @@ class Reported:
             "generate",
             [item | {"note": HOSTILE, "group": HOSTILE + item["group"]} for item in MANY],
             "written",
-            formats={"raw": {"template": "{prompt}", "chat": False, "max_new_tokens": 12}},
+            formats={"raw": {"template": "{prompt}", "chat": False, "max_new_tokens": 12, "stop": ["\n\n"]}},
             conditions={"clean": {}, "cut": ABLATION, "control": {"edit": "matched_random", "of": "cut", "seeds": 2}},
             filters={"early": {"sql": "name <> 'i7'"}},
             grade={"gold": "{answer}", "by": "python", "function": _by_chance},
@@ -103,6 +111,8 @@ class Reported:
                 "track": {"middle": "{middle}", "other": "{other}"},
             },
             metrics={"weaker": "greatest(middle.rank, other.rank)"},
+            question=f"Is {{middle.word}} there? {HOSTILE}",
+            meanings={"a": "The bare prompt.", "weaker": "The worse rank.", "decades": HOSTILE, "gone": "Inherited."},
             contrasts={"decades": {"of": "log10(a.clean) - log10(b.clean)", "metric": "weaker"}},
         )
 
@@ -159,6 +169,51 @@ class Reported:
         spec = spec_of(self.lab, 50, [3], [2], name="unfinished", unit_size=5, **fields)
         with pytest.raises(KeyboardInterrupt):
             submit(spec, self.store, runner=SimulatedRunner({PLANTED: -2}, stop_after=80))
+
+    def opposed(self, name="opposed", stop_after=None):
+        contrasts = {"shift": {"of": "ablated - control", "metric": "answer.logprob"}}
+        spec = spec_of(self.lab, 30, [3], [2], name=name, contrasts=contrasts, calibrate=None)
+        spec["models"] = [spec.pop("model") | {"label": "one"}, {"id": str(self.lab.model), "label": "two"}]
+        submit(spec, self.store, runner=OpposedRunner(stop_after=stop_after))
+
+    def half(self):
+        with pytest.raises(KeyboardInterrupt):
+            self.opposed("half", stop_after=120)
+
+    def awkward(self):
+        """No clean arm, a control that comes first and has one odd seed, and a `correct` of its own."""
+        steer = {"edit": "steer", "words": "{middle}"}
+        self.lab.run(
+            "score",
+            MANY,
+            "awkward",
+            formats={
+                name: {"template": "{prompt}", "chat": False} | more
+                for name, more in (("a", {}), ("b", {"where": "level > 5"}))
+            },
+            conditions={
+                "control": {"edit": "matched_random", "of": "cut", "seeds": [3]},
+                "cut": ABLATION,
+                "pushed": steer | {"layers": 2, "strength": {"vary": [0.1, 1, 2]}},
+                "swept": steer | {"layers": {"window": 2, "within": "1-3"}, "strength": 1},
+            },
+            readout={"layers": "3-4", "top": 1, "track": {"middle": "{middle}"}},
+            metrics={"correct": "answer.rank < 130"},
+            contrasts={
+                "some": {"of": "b.cut - b.control", "given": "b.cut.answer.rank < 150"},
+                "more": {"of": "a.pushed - a.pushed[strength=0.1]", "metric": "answer.logprob"},
+                "ratio": {"of": "a.cut / a.control", "metric": "answer.rank", "stat": "median"},
+                "slope": {"of": "a.cut - a.control", "trend": "level"},
+                "lonely": {"of": "a.cut", "metric": "answer.rank", "where": "level = 3"},
+            },
+        )
+
+    def chosen(self):
+        items = [item | {"choices": ["bb", "c", item["answer"] * 3]} for item in ITEMS]
+        spec = self.lab.spec("score", [item | {"right": 2} for item in items], "chosen")
+        spec["items"]["options"] = {"of": "choices", "answer": "right", "answer_is": "index_from_0"}
+        del spec["candidates"]
+        submit(spec | {"multiple_choice": {"option": "{text}", "by": "per_token"}}, self.store)
 
     def phrased(self):
         draw = random.Random(0)

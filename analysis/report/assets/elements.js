@@ -33,7 +33,7 @@ function tell(section, ...sentences) {
 
 function sayThereIsNothing(section) {
   for (const part of section.querySelectorAll(":scope > :not(h2, .rest)")) part.hidden = true;
-  tell(section, "Nothing is stored yet.");
+  tell(section, "There is no item with results to show.");
 }
 
 // A button that is really disabled would drop the keyboard's focus.

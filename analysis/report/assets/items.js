@@ -59,8 +59,10 @@ function startBrowser(section) {
     html("select", { name: `in-${cell}`, autocomplete: "off", "data-cell": cell }, html("option", { value: "" }, "any"), GRADES.map((grade) => html("option", {}, grade))),
   );
   filterBox.querySelector("p").append(...filters.map((filter) => html("label", {}, `${filter.dataset.cell} `, filter)));
-  [filterBox.hidden, filterBox.open, order.parentNode.hidden] = [!graded.length, graded.length <= 6, !orders.length];
-  const sortings = orders.flatMap((name, at) => [{ name: `largest ${name}`, at, sign: -1 }, { name: `smallest ${name}`, at, sign: 1 }]);
+  const sortings = orders
+    .flatMap((name, at) => [{ name: `largest ${name}`, at, sign: -1 }, { name: `smallest ${name}`, at, sign: 1 }])
+    .filter(({ at }) => entries.some(({ effects }) => effects[at] !== null));
+  [filterBox.hidden, filterBox.open, order.parentNode.hidden] = [!graded.length, graded.length <= 6, !sortings.length];
   order.append(...sortings.map(({ name }) => html("option", { value: name }, name)));
   const controls = [search, order, ...filters];
   const searched = (entry) => [entry.name, ...entry.fields.map((field) => field[1]), ...promptsOf(entry).map((prompt) => prompt[1]), ...entry.arms.map(textOf)];

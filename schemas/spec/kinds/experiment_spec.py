@@ -23,6 +23,8 @@ from .job_spec import JobSpec
 
 MainTable = Literal["generations", "scores", "readouts"]
 CellKey = tuple[str, str]
+FOR_READERS = {"question", "meanings"}
+"""The fields that only a report shows. They hold no template, and are no part of the design."""
 
 
 class ExperimentSpec(JobSpec):
@@ -30,6 +32,10 @@ class ExperimentSpec(JobSpec):
 
     table: ClassVar[MainTable]
 
+    question: Text | None = Field(default=None, exclude_if=lambda given: given is None)
+    """What the job asks, in your own words. [The report](report.md#say-what-you-mean) opens with it."""
+    meanings: dict[Text, Text] = Field(default={}, exclude_if=lambda given: not given)
+    """What your names for formats, conditions, words, metrics and contrasts stand for, for readers of the report."""
     lens: Annotated[LensSpec, shorthand("source")] | None = None
     """The lens that edits and readouts use. A job with neither needs none."""
     formats: dict[Name, FormatSpec] = Field(min_length=1)

@@ -119,3 +119,14 @@ def test_a_saved_grid_names_its_trial_and_has_its_ranks(show, reported):
     ranks = [line for line in lines if line.startswith(("middle ", "other "))]
     assert ranks == [f"{row['concept']} {row['rank']}" for row in reported.query(sql)]
     assert {"Readout of i2 · b.clean", "prompt: So 2 is so so far: ", "tracked as middle: f"} <= set(lines)
+
+
+def test_a_dose_curve_keeps_its_reference_dose_and_no_rank_curve_mixes_windows(show):
+    page = show("awkward")
+    assert [title for title in texts(page, "figcaption a") if title.startswith("Doses")] == [
+        "Doses: mean difference in answer.logprob"
+    ]
+    assert len(labels(page, part("awkward/figure/doses-mean-difference-in-answer-logprob"))) == 3
+    ranks = page.locator(part("awkward/figure/rank-by-layer"))
+    assert "Swept arms are left out" in ranks.inner_text() and "a.cut" in ranks.inner_text()
+    assert "a.swept" not in ranks.inner_text()

@@ -130,7 +130,7 @@ def test_an_item_that_a_contrast_leaves_out_has_no_effect_in_it(show):
     page = show("sweep")
     page.select_option("[name=order]", "largest gain")
     assert all(int(name[1:]) >= 6 for name in texts(page, "article h3"))
-    assert "largest firm, whether or not whole.flipped" in texts(page, "[name=order] option")
+    assert "largest lead in firm, whether or not whole.flipped" in texts(page, "[name=order] option")
 
 
 def test_the_page_fills_its_budget_before_it_cuts_and_says_where_the_rest_is(show, reported, tmp_path, monkeypatch):
@@ -146,3 +146,10 @@ def test_the_page_fills_its_budget_before_it_cuts_and_says_where_the_rest_is(sho
     for section, total in (("written/items", "of 23 items"), ("written/readout", "of 92 trials")):
         note = page.inner_text(f"{part(section)} .rest")
         assert total in note and reported.query(note.split('"')[1])
+
+
+def test_every_arm_links_to_its_grid_and_an_order_is_named_for_what_it_sorts_by(show):
+    page = show("awkward", link="#awkward/items?awkward.items.item=i9")
+    assert page.locator(".arm").count() == page.locator(".arm a").count() == 14
+    orders = texts(page, "[name=order] option")
+    assert "largest correct in a.cut - a.control" in orders and "largest slope" not in orders

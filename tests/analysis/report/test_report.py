@@ -94,7 +94,7 @@ def test_a_running_job_is_provisional_wherever_it_has_a_number(show, reported, t
     )
     look, test = table_in(page, ".contrast")
     assert look["estimate"] == test["estimate"] == f"{stored['shift']:+.3f} nats" and look["items"] == str(stored["n"])
-    assert look["verdict"] == "below zero negative (provisional)" and test["verdict"].startswith("no verdict")
+    assert look["verdict"] == "below zero stored as negative (provisional)" and test["verdict"].startswith("no verdict")
     opening = page.locator(".summary").inner_text()
     assert all(words in opening for words in ("80 of 200 trials", "is still running", "below zero so far"))
     assert all("Provisional: " in figure.get_attribute("data-about") for figure in page.locator("figure").all())
@@ -162,6 +162,9 @@ def test_print_opens_the_long_tables_and_leaves_out_the_buttons(show):
     assert rows.last.is_visible() and not page.locator("button:visible, nav:visible").count()
     page.evaluate("dispatchEvent(new Event('afterprint'))")
     assert not rows.last.is_visible()
+    page = show("sweep")
+    page.emulate_media(media="print")
+    assert page.get_by_text("shaky: 5 trials").first.is_visible()
 
 
 @pytest.mark.parametrize(("arguments", "cause"), [(["jj"], "Did you mean"), (["j", "-o", "spec.yaml"], ".html")])

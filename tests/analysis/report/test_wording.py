@@ -3,12 +3,13 @@
 import re
 
 import pytest
-from reported import part, table_in, texts
+from reported import HOSTILE, labels, part, table_in, texts
 
-from jsvc.analysis.report.contrast_text import plain_verdict
-from jsvc.analysis.report.terms import _TERMS
+from jsvc.analysis.report.prose.contrast_text import gist_of, plain_verdict
+from jsvc.analysis.report.prose.terms import _TERMS
 from jsvc.schemas.runtime.records import Estimate
 from jsvc.schemas.spec.contrast_spec import ContrastSpec
+from jsvc.service import register, submit
 
 
 def card(page, anchor):
@@ -34,9 +35,11 @@ def test_a_difference_of_log_ranks_is_named_so_and_negative_reads_as_below_zero(
     (stored,) = reported.query("FROM contrasts WHERE job = 'read'")
     assert card(page, "read/contrast/decades")["Estimate"] == "mean difference in log10 of weaker. Unit: log10 units."
     assert "mean of weaker" not in page.inner_text("body")
-    assert stored["verdict"] == "negative" and table_in(page, ".contrast")[0]["verdict"] == "below zero negative"
+    assert (
+        stored["verdict"] == "negative" and table_in(page, ".contrast")[0]["verdict"] == "below zero stored as negative"
+    )
     numbers = "{estimate:+.3f} log10 units (95% interval {low:+.3f} to {high:+.3f}; {n} items)".format(**stored)
-    assert f"is below zero (so lower in a.clean): {numbers}." in page.inner_text(".summary")
+    assert f"is below zero (so nearer the top in a.clean): {numbers}." in page.inner_text(".summary")
     assert "not that the model uses it" in page.inner_text(".summary")
 
 
@@ -45,10 +48,11 @@ def test_the_opening_says_what_was_done_and_makes_nothing_of_an_undecided_verdic
     assert {row["verdict"] for row in reported.query("FROM contrasts WHERE job = 'written'")} == {"undecided"}
     assert opening.count("is not shown to differ from zero") == 2 and "does not mean “absent”" in opening
     assert not re.search("(below|above) zero|lower in|higher in", opening)
-    for words in ("tiny wrote replies to 24 items", "which left 23", "cut (deletes the most active", "exploratory"):
+    for words in ("tiny wrote replies to 24 items", "which left 23", "deletes the 3 most active", "exploratory"):
         assert words in opening
     for row in reported.query("FROM cells('written')"):
         assert f"{row['accuracy']:.1%} in {row['condition']}" in opening
+        assert f"{row['truncated']:.1%} in {row['condition']}" in opening.partition("cut off before their end")[2]
 
 
 def test_each_term_is_explained_once_under_the_first_part_that_uses_it(show):
@@ -74,6 +78,76 @@ def test_the_methods_name_what_was_run(reported):
     text = reported.page("written").read_text()
     for words in ("24 items came from written.json", "1 by early", "3 most active", "at layers 2-3", "(seeds 0, 1)"):
         assert words in text
+    assert "for up to 12 tokens, ending at &#39;\\n\\n&#39;." in text and "6 layers, float32" in text
+
+
+def test_the_authors_question_and_meanings_stand_beside_the_names_and_never_in_place_of_a_definition(show):
+    page = show("read")
+    assert texts(page, ".summary .own") == [
+        f"Is {{middle.word}} there? {HOSTILE}",
+        "The bare prompt.",
+        HOSTILE,
+        "The worse rank.",
+    ]
+    assert card(page, "read/contrast/decades")["weaker"] == "The worse rank. greatest(middle.rank, other.rank)"
+    assert "middle.word" not in page.inner_text(".results") and "Inherited." not in page.inner_text("body")
+
+
+def test_adding_a_question_runs_no_trial_and_amends_no_registration(lab, units):
+    spec = lab.spec("score", registration=str(lab.folder / "job.registration.json"))
+    register(spec, lab.store)
+    submit(spec, lab.store)
+    units.clear()
+    (record,) = submit(spec | {"question": "Why?", "meanings": {"answer": "The gold."}}, lab.store)
+    assert not units and record.registration.standing == "registered" and record.spec["question"] == "Why?"
+
+
+def test_a_pooled_verdict_hides_no_models_and_one_models_result_is_not_the_jobs(show, reported):
+    opposed, half = texts(show("opposed", "half"), ".summary")
+    stored = {row["model"]: row for row in reported.query("FROM contrasts WHERE job = 'opposed'")}
+    assert [stored[model]["verdict"] for model in ("*", "one", "two")] == ["undecided", "negative", "positive"]
+    for model, side in (("one", "below zero (so lower"), ("two", "above zero (so higher")):
+        assert f"{side} in ablated) for {model} · k=3 layers=2 ({stored[model]['estimate']:+.3f} nats" in opposed
+    assert "For one alone, the mean of answer.logprob" in half
+
+
+def test_given_counts_only_items_that_meet_it_a_ratio_has_no_sign_and_one_item_no_interval(show, reported):
+    page = show("awkward")
+    sql = "FROM scores WHERE job = 'awkward' AND format = 'b' AND condition = 'cut' AND candidate = 'answer'"
+    meeting = sum(row["rank"] < 150 for row in reported.query(sql))
+    assert f"which leaves {meeting} of 24 items" in card(page, "awkward/contrast/some")["Given"] and 0 < meeting < 18
+    assert card(page, "awkward/contrast/ratio")["Estimate"].endswith("a ratio, where 1 is no change.")
+    assert table_in(page, part("awkward/contrast/ratio"))[0]["estimate"][0].isdigit()
+    assert "(no interval; 1 item)" in page.inner_text(".summary")
+
+
+def test_without_a_clean_arm_the_edit_is_named_as_the_baseline_and_right_has_one_meaning(show, reported):
+    page = show("awkward")
+    assert not re.search("unedited|before the edit", page.inner_text("main"))
+    assert "log p(answer) in cut, in nats" in texts(page, f"{part('awkward/figure/items-paired-log-p-answer')} text")
+    sql = (
+        "FROM metrics WHERE job = 'awkward' AND metric = 'correct' AND format = 'a' AND value = 1 AND condition = '{}'"
+    )
+    cut, control = ({row["item"] for row in reported.query(sql.format(name))} for name in ("cut", "control"))
+    said = labels(page, part("awkward/figure/items-paired"))
+    assert cut & control and f"a.control against cut: {len(cut & control)} items right in both" in said
+    page.evaluate("document.querySelector('.filters').open = true")
+    page.select_option("[data-cell='a.cut']", "right")
+    assert page.inner_text(".browser output").endswith(f" of {len(cut)}")
+
+
+def test_multiple_choice_shows_its_options_its_chance_level_and_the_score_that_ranks_them(show, reported):
+    page = show("chosen")
+    assert "guessing would get 33% right" in page.inner_text(".summary")
+    item = page.locator("article").first.inner_text()
+    (row,) = reported.query("FROM scores WHERE job = 'chosen' AND item = 'i0' AND candidate = 'C'")
+    assert "A. bb\nB. c\nC. ddd\nThe right one is C." in item
+    assert f"C: rank {row['rank']}, log p {row['logprob']:.2f} (3 tokens, {row['logprob'] / 3:.2f} each)" in item
+
+
+def test_a_small_gap_in_truncation_is_called_slight():
+    warning = "Truncation differs between the arms ({} of a, 17.4% of b), and may pass for an effect."
+    assert ["slightly" in gist_of(warning.format(share)) for share in ("16.7%", "8.3%")] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_adding_a_dose_runs_only_that_one(lab, units):
     ran = {trial.key.condition for unit in units for trial in unit.trials}
     assert ran == {"pushed[strength=0.5]", "control[strength=0.5]"} and record.trials == 8 * 10
     page = report("job", lab.store).read_text()
-    assert "Doses: mean of answer.logprob" in page and "It was also run at strength=1; strength=2." in page
+    assert "Doses: mean difference in answer.logprob" in page and "It was also run at strength=1; strength=2." in page
 
 
 def test_cells_pair_by_dose_and_by_each_field_that_both_vary(lab):

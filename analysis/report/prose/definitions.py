@@ -1,21 +1,21 @@
 """What a job's own names stand for: its formats, conditions, metrics, tracked words and filters."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from markupsafe import Markup
 
-from ...schemas.errors import InputError
-from ...schemas.fields.doses import as_written, setting_of
-from ...schemas.fields.template_syntax import fields_named, without_grader_options
-from ...schemas.fields.templates import render, render_words
-from ...schemas.spec.conditions import sweep_of
-from ...schemas.spec.format_spec import FormatSpec
-from ...schemas.spec.kinds.score_spec import ScoreSpec
-from ...schemas.spec.metric_spec import FunctionMetric, LabelMetric
-from .methods import describe_conditions, describe_grading, origin_of
-from .reported_job import ReportedJob
+from ....schemas.errors import InputError
+from ....schemas.fields.doses import as_written, setting_of
+from ....schemas.fields.template_syntax import fields_named, texts_in, without_grader_options
+from ....schemas.fields.templates import render, render_words
+from ....schemas.spec.conditions import sweep_of
+from ....schemas.spec.format_spec import FormatSpec
+from ....schemas.spec.kinds.score_spec import ScoreSpec
+from ....schemas.spec.metric_spec import FunctionMetric, LabelMetric
+from ..methods import describe_conditions, describe_grading, describe_stops, origin_of
+from ..reported_job import ReportedJob
 
 Definitions = dict[str, Markup]
 
@@ -33,7 +33,6 @@ _OF_A_TRIAL = {
     "length": "The number of tokens in the reply",
     "repetition": "The repetition in the reply",
     "edit_share": "The edit share",
-    "depth": "The model's number of layers",
     "concept": "A tracked word's name. The table ranks has each one's rank by the lens at each layer and position read",
     "progress": "How far a position is through the model's thinking, or else its reply, from 0 to 1",
     "content": "Whether a position's token is more than white space",
@@ -104,6 +103,16 @@ def scored_by(job: ReportedJob) -> dict[str, str]:
     return job.spec.candidates | job.spec.continuations if isinstance(job.spec, ScoreSpec) else {}
 
 
+def meaning_of(job: ReportedJob, name: str) -> Markup:
+    """Return what the spec's `meanings` say of a name, set off as its authors' own words. Most names have none."""
+    return say('<i class="own">{}</i>', text) if (text := job.meanings.get(name)) else Markup()
+
+
+def with_meanings(job: ReportedJob, definitions: Definitions) -> Definitions:
+    """Return the definitions, each after its authors' own words for it."""
+    return {name: (meaning_of(job, name) + " " + text).strip() for name, text in definitions.items()}
+
+
 def in_brief(job: ReportedJob) -> Definitions:
     """Return a few words on what each condition does, with all its doses under one name."""
     definitions, conditions = Definitions(), job.experiment.conditions if job.experiment else {}
@@ -111,11 +120,15 @@ def in_brief(job: ReportedJob) -> Definitions:
         parts = condition.parts or [condition]
         texts = (Markup(part.in_brief).format(edit=part, of=code(as_written(part.treatment or ""))) for part in parts)
         text, setting = Markup(", and then ").join(texts), setting_of(name)
+        if len(sizes := [part.k for part in parts if hasattr(part, "k")]) == 1 and "k" not in dict(setting.values):
+            text = text.replace("the k most", f"the {sizes[0]} most")
         if setting.values and condition.treatment is None:
             several = f"several values of {' and '.join(field for field, _ in setting.values)}"
             text += f", at {several if as_written(name) in definitions else setting}"
         is_swept = condition.treatment is None and sweep_of(name, conditions)
-        definitions[as_written(name)] = text + ", in one window of layers at a time" * bool(is_swept)
+        text += ", in one window of layers at a time" * bool(is_swept)
+        own_words = (job.docstrings.get(part.function.short) for part in parts if hasattr(part, "function"))
+        definitions[as_written(name)] = Markup(": ").join([text, *(say("<q>{}</q>", own) for own in own_words if own)])
     return definitions
 
 
@@ -127,6 +140,7 @@ def of_formats(job: ReportedJob) -> Definitions:
         text += ", with thinking" * bool(form.thinking)
         if job.record.kind == "generate":
             text += f"; {'a sampled' if form.sampling else 'the likeliest'} reply of up to {form.max_new_tokens} tokens"
+            text += describe_stops(form.stop)
         definitions[name] = text + (say(". Only for items where {}.", code(form.where)) if form.where else ".")
     return definitions
 
@@ -158,20 +172,40 @@ def of_words(job: ReportedJob) -> Definitions:
     return definitions
 
 
+def fields_used(job: ReportedJob, names: Collection[str]) -> set[str]:
+    """Return the fields that the spec's templates name, and those that are an argument of a user's function."""
+    edits = (
+        edit for condition in job.record.spec["conditions"].values() for edit in condition.get("edits", [condition])
+    )
+    arguments = {*texts_in([edit.get("with") for edit in edits])}
+    return fields_named(without_grader_options(job.record.spec), names) | arguments.intersection(names)
+
+
+def options_of(job: ReportedJob, fields: dict[str, Any]) -> str:
+    """Return an item's lettered options and the right one, if the job scores them."""
+    if not job.record.spec.get("multiple_choice"):
+        return ""
+    return fields.get("lettered", "") + f"\nThe right one is {fields.get('gold_letter')}." * ("gold_letter" in fields)
+
+
 def example_fields(job: ReportedJob) -> Definitions:
     """Return the fields of the first item that the spec's templates name, each under its name in braces."""
     fields = job.kept_items[0]["fields"] if job.experiment and job.kept_items else {}
-    used = fields_named(without_grader_options(job.record.spec), fields)
+    used = fields_used(job, fields) if fields else set()
     texts = {f"{{{name}}}": words_of([f"{{{name}}}"], fields) for name in fields if name in used}
+    texts["options"] = options_of(job, fields)
     return {name: say("<q>{}</q>", shortened(text, 300)) for name, text in texts.items() if text}
 
 
-def of_metrics(job: ReportedJob, metrics: Iterable[str]) -> Definitions:
-    """Define these metrics, and then all that they are made of."""
+def of_metrics(job: ReportedJob, metrics: Iterable[str], briefly: bool = False) -> Definitions:
+    """Define these metrics, and then all that they are made of. `briefly`, a name's meaning stands for all that."""
     definitions, waiting = Definitions(), list(metrics)
     for name in waiting:
+        if briefly and name in job.meanings:
+            definitions[name] = meaning_of(job, name)
+            continue
         if name not in definitions and (text := _metric(job, name)):
-            definitions[name] = text
+            definitions |= with_meanings(job, {name: text})
         waiting += [part for part in job.names.parts_of(name) if part not in waiting]
     return definitions
 
@@ -196,6 +230,9 @@ def _metric(job: ReportedJob, name: str) -> Markup | None:
         return say(f"{(_OF_A_SCORED_TEXT | _OF_AN_OPTION)[column]}.", option)
     if column == "rank" and word:
         return say("The best rank that the lens gives {}, at any layer and position read.", code(word))
+    if name == "depth":
+        depths = (job.whose(model.model, str(model.provenance["depth"])) for model in job.record.models)
+        return say("The model's number of layers, which is {}.", listed(depths))
     return say("{}.", _OF_A_TRIAL[name]) if name in _OF_A_TRIAL else None
 
 

@@ -1,29 +1,30 @@
 """A contrast for a reader who has not seen the spec: what it is, its rows, its verdicts in words, and its warnings."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from markupsafe import Markup
 
-from ...schemas.runtime.records import POOLED, Estimate
-from ...schemas.spec.contrast_spec import ContrastSpec, Rule
-from ..result_text import describe_verdict, spell_probability, warnings_of
-from .definitions import code, counted, of_metrics, say
-from .reported_job import ReportedJob
+from ....schemas.runtime.records import POOLED, Estimate
+from ....schemas.spec.contrast_spec import ContrastSpec, Rule
+from ...result_text import describe_verdict, spell_probability, warnings_of
+from ..reported_job import ReportedJob
+from .definitions import code, counted, meaning_of, of_metrics, say
 
 UNINTERPRETABLE = "random words move it about as much, so it can't be interpreted"
 _GISTS = {
     "can't be interpreted": UNINTERPRETABLE,
     "may be noise": "the onset may be noise",
     "Without a clean condition": "the random words can't be compared",
-    "Truncation differs": "replies were cut off more often in one arm",
     "repeat themselves": "the model may only be looping",
     "at the floor": "the clean model gets almost nothing right",
     "at the ceiling": "the clean model gets almost everything right",
     "not matched in size": "the control differs from the edit in size",
-    "hurts more than": "the control hurts more than the edit",
+    "hurts more than": "the control is no more accurate than the edit, so no damage is shown to be specific",
     "The grader failed": "the grader failed on some replies",
+    "Too few items": "there are too few items for a verdict, or for an interval to be trusted",
     "Too few": "with so few independent items, the interval is likely too narrow",
     "has no width": "all items have the same value, so the interval overstates the certainty",
     "Noise alone moves": "noise alone would move this mean",
@@ -35,10 +36,15 @@ _GISTS = {
 """Each kind of warning in a few words, by a phrase of its text."""
 _SIDES = {"<": "below", "<=": "at most", ">": "above", ">=": "at least"}
 _MOST_ROWS = 400
+_A_SLIGHT_GAP = 3
+"""In points, between the shares of two arms' replies that were cut off."""
 
 
 def gist_of(warning: str) -> str:
     """Return a warning in a few words."""
+    if warning.startswith("Truncation differs") and (shares := re.findall(r"([\d.]+)% of ", warning)):
+        is_slight = max(map(float, shares)) - min(map(float, shares)) < _A_SLIGHT_GAP
+        return f"replies were cut off {'slightly ' * is_slight}more often in one arm"
     return next((gist for phrase, gist in _GISTS.items() if phrase in warning), warning.rstrip("."))
 
 
@@ -48,14 +54,16 @@ def gists_in(rows: Iterable[Estimate]) -> Counter[str]:
 
 
 def spell_value(row: Estimate, value: float | None) -> str:
-    """Return one of an estimate's numbers. A level such as an accuracy has no plus sign, as it is no gain."""
+    """Return one of an estimate's numbers. A level or a ratio has no plus sign, as it is no gain."""
     text = row.spell(value).removesuffix(".000") if value != 0 else "0"
     text = f"{value:+,.1f}".removesuffix(".0") if value and abs(value) >= 100 and row.unit == "metric" else text
-    return text.removeprefix("+") if row.tested_against is None else text
+    return text if row.tested_against == 0 else text.removeprefix("+")
 
 
 def spell_range(row: Estimate) -> str:
     """Return an estimate's interval, in which a missing end shows as open."""
+    if row.clusters == 1:
+        return "none"  # Resampling one thing gives that thing.
     if row.high is None:
         return "" if row.low is None else f"{spell_value(row, row.low)} or more, with no upper end"
     return f"{spell_value(row, row.low)} to {spell_value(row, row.high)}"
@@ -73,12 +81,14 @@ def spell_estimate(row: Estimate, unit: str) -> str:
     if row.estimate is None:
         return f"no estimate, as {row.note}"
     items = counted(row.n, "pair") + " of an item and a model" if row.model == POOLED else counted(row.n, "item")
-    return f"{with_unit(spell_value(row, row.estimate), unit)} (95% interval {spell_range(row)}; {items})"
+    items += f", with {row.left_out:,} left out" * bool(row.left_out and not row.provisional)
+    interval = "no interval" if row.clusters == 1 else f"95% interval {spell_range(row)}"
+    return f"{with_unit(spell_value(row, row.estimate), unit)} ({interval}; {items})"
 
 
 def plain_verdict(row: Estimate, spec: ContrastSpec) -> str:
     """Return what a verdict says of the value, as words that can follow "it is". Without one, return ""."""
-    null = spell_value(row, row.tested_against).removeprefix("+") if row.tested_against else "zero"
+    null = spell_value(row, row.tested_against) if row.tested_against else "zero"
     if not row.verdict or not row.rule:
         sides = {"positive": "above zero", "negative": "below zero", "undecided": f"not shown to differ from {null}"}
         return sides.get(row.verdict or "", row.verdict or "")
@@ -124,12 +134,14 @@ def card(job: ReportedJob, name: str) -> dict[str, Any]:
     spec, rows = job.contrasts[name], job.estimates[name]
     whole = [row for row in rows if not row.subgroup and row.window_start < 0]
     shown = rows if len(rows) <= _MOST_ROWS else [*whole, *(row for row in rows if row not in whole)][:_MOST_ROWS]
-    numbers = {text: n for n, text in enumerate(dict.fromkeys(w for row in shown for w in warnings_of(row)), 1)}
+    texts, gists = dict.fromkeys(text for row in shown for text in warnings_of(row)), list(gists_in(shown))
+    numbers = {text: n for n, text in enumerate(sorted(texts, key=lambda text: gists.index(gist_of(text))), 1)}
     kinds: dict[str, dict[int, str]] = {}
     for text, number in numbers.items():
         kinds.setdefault(gist_of(text), {})[number] = text
     return {
         "name": name,
+        "meaning": meaning_of(job, name),
         "facts": list(_facts(job, spec, name, rows)),
         "metrics": of_metrics(job, job.names.metrics_in(spec.metric, spec.of, spec.per, spec.given)),
         "table": _table(job, name, shown, numbers) if shown else {},
@@ -148,8 +160,9 @@ def _facts(job: ReportedJob, spec: ContrastSpec, name: str, rows: Sequence[Estim
     )
     if spec.per:
         yield "Divided by", say("the {} of {}", spec.stat, code(spec.per))
-    unit = quantity.unit or ("a ratio, where 1 is no change" if spec.per else "that of the metric")
-    yield "Estimate", say("{}. Unit: {}.", quantity.name, unit)
+    is_a_ratio = any(row.tested_against == 1 for row in rows)
+    unit = quantity.unit or ("a ratio, where 1 is no change" if is_a_ratio else "the metric's" * bool(quantity.terms))
+    yield "Estimate", say("{}.", quantity.name) + f" Unit: {unit}." * bool(unit)
     left: dict[str, int] | None = Counter(row["model"] for row in job.kept_items)
     if spec.where:
         kept, left = left, _meeting(job, spec.where)
@@ -157,9 +170,9 @@ def _facts(job: ReportedJob, spec: ContrastSpec, name: str, rows: Sequence[Estim
         yield "Where", say("Only items whose fields meet {}{}.", code(spec.where), counts)
     if spec.given:
         whole = [row for row in rows if not row.subgroup and row.token_limit < 0]
-        sizes = {model: {row.n + row.left_out for row in whole if row.model == model} for model in left or ()}
+        sizes = {model: {row.n for row in whole if row.model == model} for model in left or ()}
         counts = _counts({model: (found, left[model]) for model, found in sizes.items() if found and left})
-        counts = counts.replace("leaves", "leaves at most") if job.record.state != "done" or job.is_a_search else counts
+        counts += " with a value" * (bool(counts) and any(row.left_out for row in whole))
         yield "Given", say("Only items for which {} holds{}.", code(spec.given), counts)
     if spec.confirmatory:
         yield "Standing", Markup("Confirmatory.")
@@ -191,9 +204,9 @@ def _table(job: ReportedJob, name: str, rows: Sequence[Estimate], warnings: dict
         if row.stat == "onset" and not row.rule:
             return None
         if not row.verdict:
-            reason = row.note if row.note != "nothing to test against" else "no value of it means “no difference”"
+            reason = row.note if row.note != "nothing to test against" else "it is compared with nothing"
             return say("no verdict{}", f": {reason}" * bool(reason and row.estimate is not None))
-        return say("<b>{}</b> <small>{}</small>", plain_verdict(row, spec), code(describe_verdict(row)))
+        return say("<b>{}</b> <small>stored as {}</small>", plain_verdict(row, spec), code(describe_verdict(row)))
 
     def estimate(row: Estimate) -> str:
         if row.estimate is None:
@@ -213,7 +226,7 @@ def _table(job: ReportedJob, name: str, rows: Sequence[Estimate], warnings: dict
         "p": lambda row: spell_probability(row.p),
         "p needed": lambda row: spell_probability(row.threshold),
         "standing": lambda row: row.registration * bool(registered),
-        "warnings": lambda row: ", ".join(str(warnings[text]) for text in warnings_of(row)),
+        "see warning": lambda row: ", ".join(map(str, sorted(warnings[text] for text in warnings_of(row)))),
     }
     table = {heading: [value(row) or "" for row in rows] for heading, value in columns.items()}
     return {heading: values for heading, values in table.items() if any(values)}
