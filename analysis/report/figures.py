@@ -9,7 +9,7 @@ from ..statistics.cautions import fragile_onset
 from . import charts, trial_figures
 from .charts import Figure as Figure
 from .prose.contrast_text import gists_in, in_one_line, label_of, model_of, plain_verdict, spell_estimate
-from .prose.definitions import of_metrics
+from .prose.definitions import of_metrics, unedited_levels
 from .reported_job import ReportedJob, Rows
 from .trial_figures import curves, dose_axis
 
@@ -86,9 +86,11 @@ def _key(members: Iterable[tuple[ReportedJob, Estimate]]) -> str:
         if metric in job.record.spec["metrics"] and (metric in job.meanings or "select" not in text.lower())
     )
     warned: dict[str, dict[str, None]] = defaultdict(dict)
-    for (_, name), estimates in rows.items():
-        for gist in gists_in(estimates):
-            warned[gist][name] = None
+    for (job, name), estimates in rows.items():
+        for gist, count in gists_in(estimates).items():
+            some = [_name(job, row) for row in estimates if gist in gists_in([row])]
+            which = [name] if count == len(estimates) else some if count <= 3 else [f"some of {name}"]
+            warned[gist] |= dict.fromkeys(which)
     cautions = "; ".join(f"{gist} ({', '.join(names)})" for gist, names in warned.items())
     searched = _SEARCHED * any(job.is_a_search for job, _ in rows)
     return f"{searched}\nKey: {'; '.join(contrasts)}.{''.join(metrics)}" + f"\nCaution: {cautions}." * bool(cautions)
@@ -192,6 +194,7 @@ def _windows(job: ReportedJob) -> Iterator[Figure]:
         caption = "The edit is made in one window of layers at a time. Each mark has its 95% interval."
         if any(row.curve for _, row in members):
             caption += " A triangle above marks a curve's onset, and is hollow where that may be noise."
+            caption += f" {unedited_levels(job)}".rstrip()
         caption += _gaps(members) + _key(members)
         yield from curves(f"Windows: {name}", caption, rows, "the window's first layer", label, null=null)
 

@@ -191,10 +191,15 @@ def _edited(name: str, record: JobRecord) -> dict[str, Collection[int]]:
     return {model.model: model.provenance["layers"].get(name, ()) for model in record.models}
 
 
+def layers_of(name: str, record: JobRecord) -> str:
+    """Return words such as `layers 16-23` for a condition, or for a stage of a fit, a probe or an assessment."""
+    return _by_model(_edited(name, record))
+
+
 def _setting(name: str, record: JobRecord) -> str:
     setting = setting_of(name)
     is_a_band = any(names_layers(field) and re.search("[a-z%]", text) for field, text in setting.values)
-    return f"{setting} ({_by_model(_edited(name, record))})" if is_a_band else str(setting)
+    return f"{setting} ({layers_of(name, record)})" if is_a_band else str(setting)
 
 
 def _edit(edit: Mapping[str, Any], name: str, record: JobRecord) -> str:
@@ -247,13 +252,13 @@ def _plain(value: Any) -> str:
 def _fit(record: JobRecord) -> Iterator[str]:
     if (spec := record.spec)["method"] == "template":
         yield (
-            f"We fitted a template for each phrase at {_layers(record, 'lens')}, on up to {spec['max_tokens']} "
+            f"We fitted a template for each phrase at {layers_of('lens', record)}, on up to {spec['max_tokens']} "
             f"tokens before it, with a ridge of {spec.get('ridge') or DEFAULT_RIDGE:g}."
         )
         return
     method = {"j": "a J-lens", "r": "an R-lens", "jpp": "a J++ lens"}[spec["method"]]
     yield (
-        f"We fitted {method} at {_layers(record, 'lens')}, with the target block {spec['target']}, on up to "
+        f"We fitted {method} at {layers_of('lens', record)}, with the target block {spec['target']}, on up to "
         f"{spec['max_tokens']} tokens of each passage, skipping the first {spec['skip_first']}."
     )
 
@@ -262,9 +267,9 @@ def _assessment(record: JobRecord) -> Iterator[str]:
     spec = record.spec
     known = record.models[0].provenance["lenses"]
     yield f"The lenses were {', '.join(_file(lens['source']) for name, lens in known.items() if name != 'logit')}."
-    yield f"We measured {_plain(spec['measures'])} at {_layers(record, 'assessed')}, beside the logit lens."
+    yield f"We measured {_plain(spec['measures'])} at {layers_of('assessed', record)}, beside the logit lens."
     if "recall" in spec["measures"]:
-        k, layers = spec["recall"]["k"], _layers(record, "recall")
+        k, layers = spec["recall"]["k"], layers_of("recall", record)
         yield f"A word was recalled if it was in the top {k} at any of {layers}."
     if any(lens.get("method") == "template" for lens in known.values()):
         yield "Every lens ranked the template lens's phrases, and a lens of tokens went by their first tokens."
@@ -273,10 +278,6 @@ def _assessment(record: JobRecord) -> Iterator[str]:
 def _probe(record: JobRecord) -> Iterator[str]:
     spec = record.spec
     yield (
-        f"At {_layers(record, 'probe')}, the probe is the difference between the mean states of the two classes "
+        f"At {layers_of('probe', record)}, the probe is the difference between the mean states of the two classes "
         f"of {spec['label']} on {_positions(spec['positions'])}, with {spec['held_out']:.0%} of each held out."
     )
-
-
-def _layers(record: JobRecord, name: str) -> str:
-    return _by_model(_edited(name, record))

@@ -32,7 +32,7 @@ contrasts:
 meanings:
   pun: A pun, which ends in the word that has two senses.
   plain_a: A plain sentence that ends in that word, in its first sense.
-  plain_b: The same, in its second sense.
+  plain_b: A plain sentence that ends in that word, in its second sense.
   setup: The pun with its last word replaced.
   a: Words for the first sense.
   b: Words for the second sense.

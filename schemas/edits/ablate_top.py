@@ -38,7 +38,7 @@ class AblateTop(Placed):
 class AblateTopSpec(PlacedSpec):
     """Remove the span of the `k` most active lens directions, sparing the `guard` likeliest next tokens."""
 
-    in_brief = "deletes the k most active lens directions from the hidden state"
+    in_brief = "deletes the k most active lens directions from the hidden state{edit.spared}"
 
     edit: Literal["ablate_top"]
     k: Annotated[int, Field(strict=True, ge=1, le=1000)] = 10
@@ -62,7 +62,11 @@ class AblateTopSpec(PlacedSpec):
             raise InputError(f"k {self.k} and guard {self.guard} exceed the model's {resolver.vocabulary} tokens.")
         return AblateTop(*self.place(resolver), self.k, self.guard, self.protect is not None)
 
+    @property
+    def spared(self) -> str:
+        """The words on its guard, for a sentence."""
+        return f", sparing the clean model's {self.guard} likeliest next tokens" if self.guard else ""
+
     def sentence(self) -> str:
-        spared = f", sparing the clean model's {self.guard} likeliest next tokens" if self.guard else ""
         held = ", holding the coordinates of those still" if self.protect else ""
-        return f"projected out the span of the {self.k} most active lens directions{spared}{held}"
+        return f"projected out the span of the {self.k} most active lens directions{self.spared}{held}"

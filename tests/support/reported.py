@@ -110,10 +110,13 @@ class Reported:
                 "top": 3,
                 "track": {"middle": "{middle}", "other": "{other}"},
             },
-            metrics={"weaker": "greatest(middle.rank, other.rank)"},
+            metrics={"weaker": "greatest(middle.rank, other.rank)", "first": "(SELECT min(layer) FROM ranks)"},
             question=f"Is {{middle.word}} there? {HOSTILE}",
             meanings={"a": "The bare prompt.", "weaker": "The worse rank.", "decades": HOSTILE, "gone": "Inherited."},
-            contrasts={"decades": {"of": "log10(a.clean) - log10(b.clean)", "metric": "weaker"}},
+            contrasts={
+                "decades": {"of": "log10(a.clean) - log10(b.clean)", "metric": "weaker"},
+                "from": "a.clean.first",
+            },
         )
 
     def sweep(self):

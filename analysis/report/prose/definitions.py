@@ -7,14 +7,13 @@ from typing import Any
 from markupsafe import Markup
 
 from ....schemas.errors import InputError
-from ....schemas.fields.doses import as_written, setting_of
+from ....schemas.fields.doses import as_written, names_layers, setting_of
 from ....schemas.fields.template_syntax import fields_named, texts_in, without_grader_options
 from ....schemas.fields.templates import render, render_words
-from ....schemas.spec.conditions import sweep_of
 from ....schemas.spec.format_spec import FormatSpec
 from ....schemas.spec.kinds.score_spec import ScoreSpec
 from ....schemas.spec.metric_spec import FunctionMetric, LabelMetric
-from ..methods import describe_conditions, describe_grading, describe_stops, origin_of
+from ..methods import describe_conditions, describe_grading, describe_stops, layers_of, origin_of
 from ..reported_job import ReportedJob
 
 Definitions = dict[str, Markup]
@@ -122,11 +121,16 @@ def in_brief(job: ReportedJob) -> Definitions:
         text, setting = Markup(", and then ").join(texts), setting_of(name)
         if len(sizes := [part.k for part in parts if hasattr(part, "k")]) == 1 and "k" not in dict(setting.values):
             text = text.replace("the k most", f"the {sizes[0]} most")
-        if setting.values and condition.treatment is None:
-            several = f"several values of {' and '.join(field for field, _ in setting.values)}"
-            text += f", at {several if as_written(name) in definitions else setting}"
-        is_swept = condition.treatment is None and sweep_of(name, conditions)
-        text += ", in one window of layers at a time" * bool(is_swept)
+        if condition.edit and condition.treatment is None:
+            varied, is_one_of_several = [field for field, _ in setting.values], as_written(name) in definitions
+            if not (is_one_of_several and any(map(names_layers, varied))):
+                text += (
+                    f", {'in one window at a time of' if job.is_swept(name) else 'at'} {layers_of(name, job.record)}"
+                )
+            elif job.is_swept(name):
+                text += ", in one window of layers at a time"
+            if varied:
+                text += f", with several values of {' and '.join(varied)}" if is_one_of_several else f", with {setting}"
         own_words = (job.docstrings.get(part.function.short) for part in parts if hasattr(part, "function"))
         definitions[as_written(name)] = Markup(": ").join([text, *(say("<q>{}</q>", own) for own in own_words if own)])
     return definitions
@@ -227,13 +231,18 @@ def _metric(job: ReportedJob, name: str) -> Markup | None:
         return say(f"{_OF_A_SCORED_TEXT[column]}{', at its worst token' * is_worst}.", say("<q>{}</q>", scored[word]))
     if isinstance(job.spec, ScoreSpec) and word in job.spec.scored_names() and column in _OF_A_SCORED_TEXT:
         option = "the right option" if word == "answer" else f"option {word}"
-        return say(f"{(_OF_A_SCORED_TEXT | _OF_AN_OPTION)[column]}.", option)
+        return say(f"{(_OF_A_SCORED_TEXT | _OF_AN_OPTION)[column]}{_by_what(job) * (column in _OF_AN_OPTION)}.", option)
     if column == "rank" and word:
         return say("The best rank that the lens gives {}, at any layer and position read.", code(word))
     if name == "depth":
         depths = (job.whose(model.model, str(model.provenance["depth"])) for model in job.record.models)
         return say("The model's number of layers, which is {}.", listed(depths))
     return say("{}.", _OF_A_TRIAL[name]) if name in _OF_A_TRIAL else None
+
+
+def _by_what(job: ReportedJob) -> str:
+    is_per_token = (job.record.spec.get("multiple_choice") or {}).get("by") == "per_token"
+    return ", going by each option's mean log-probability per token" * is_per_token
 
 
 def _correct(job: ReportedJob) -> Markup:
@@ -247,10 +256,25 @@ def _correct(job: ReportedJob) -> Markup:
             else ""
         )
     elif job.spec.multiple_choice and "answer" not in scored_by(job):
-        text = Markup("Whether the right option was the likeliest.")
+        text = say("Whether the right option was the likeliest{}.", _by_what(job))
     else:
         text = say("Whether <q>{}</q> was the model's likeliest continuation.", job.spec.answer)
     return text + " Its mean is the accuracy."
+
+
+def unedited_levels(job: ReportedJob) -> str:
+    """Return a sentence on where the curves of a job's onsets would lie with no edit, or "" if that is not known."""
+    levels: dict[str, None] = {}
+    for quantity in (job.quantities[name] for name, spec in job.contrasts.items() if spec.stat == "onset"):
+        for term in quantity.terms if len(quantity.plain_cells) == 1 else ():
+            forms = (form for (form, _), cell in job.cell_names.items() if term.cell in (as_written(cell), cell))
+            if (form := next(forms, None)) and not job.record.spec["conditions"][job.baseline(form)]["edit"]:
+                clean = job.cell_names[form, job.baseline(form)]
+                for cell in (cell for cell in job.cells if cell.cell == clean and cell.token_limit < 0):
+                    if (mean := cell.metrics.get(term.metric)) is not None:
+                        levels[f"{term.metric} is {round(mean, 9):.3g} in {job.whose(cell.model, clean)}"] = None
+    effect = "So an edit may have a large effect before its onset, or without one."
+    return f"With no edit, over all items, the mean of {'; '.join(levels)}. {effect}" * bool(levels)
 
 
 def of_filters(job: ReportedJob) -> Iterator[tuple[str, Markup]]:

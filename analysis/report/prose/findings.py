@@ -78,6 +78,9 @@ def finding(job: ReportedJob, name: str, with_its_choice: bool, said_elsewhere: 
         text = say("{} is {}.", subject, Markup("; and ").join(parts))
         if len(rows) > _MOST_LABELS:
             text = (text + " It" if any(claims) else subject) + f" {_span(job, rows, quantity.unit)}"
+    firsts = {min(layers) for by_model in job.layers_read.values() for layers in by_model.values()} - {0}
+    if quantity.unit == "layer" and spec.stat != "onset" and (edge := firsts & {row.estimate for row in rows}):
+        text += f" Layer {min(edge):.0f} is the first that was read, so the true one may lie earlier."
     if rows[0].model == POOLED:
         text += " That is over all the models together" + _agreement(job, rows, whole)
     if gists := [gist for gist in gists_in(whole) if gist not in said_elsewhere]:

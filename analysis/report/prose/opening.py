@@ -22,6 +22,7 @@ from .definitions import (
     of_metrics,
     of_words,
     say,
+    unedited_levels,
     with_meanings,
 )
 from .findings import choice_of, finding, whole_rows
@@ -129,6 +130,9 @@ def how_sure(job: ReportedJob) -> Iterator[str]:
         yield "“Not shown” does not mean “absent”: the true value may be anywhere in the interval."
     if sum(spec.stat == "onset" for spec in job.contrasts.values()) > 1:
         yield "Onsets are not tested against each other, and equal ones don't show that edits act at the same depth."
+    yield from filter(None, [unedited_levels(job)])
+    if any(condition["edit"] == "matched_random" for condition in record.spec.get("conditions", {}).values()):
+        yield "To beat a random edit would show that the directions matter, not that the edit spares other abilities."
     if record.contrasts and record.registration and record.registration.registered:
         yield describe_registration(record.registration)[0]
     elif record.contrasts:

@@ -127,6 +127,8 @@ def test_a_dose_curve_keeps_its_reference_dose_and_no_rank_curve_mixes_windows(s
         "Doses: mean difference in answer.logprob"
     ]
     assert len(labels(page, part("awkward/figure/doses-mean-difference-in-answer-logprob"))) == 3
+    caution = page.inner_text(f"{part('awkward/figure/doses-mean-difference-in-answer-logprob')} .warning")
+    assert "overstates the certainty (more · strength=0.1)" in caution
     ranks = page.locator(part("awkward/figure/rank-by-layer"))
     assert "Swept arms are left out" in ranks.inner_text() and "a.cut" in ranks.inner_text()
     assert "a.swept" not in ranks.inner_text()

@@ -28,11 +28,13 @@ def test_a_contrast_has_its_expression_metric_unit_and_the_items_that_its_condit
     assert firm["lead"] == "counterfactual.logprob - answer.logprob" and firm["flipped"] == "counterfactual.rank = 1"
     assert firm["answer.logprob"] == "The log-probability that the model continues the prompt with {answer}."
     assert "Onsets are not tested against each other" in page.inner_text(".summary")
+    for place in (".summary", part("sweep/figure/windows-mean-of-lead")):
+        assert "With no edit, over all items, the mean of lead is 0 in clean." in page.inner_text(place)
 
 
 def test_a_difference_of_log_ranks_is_named_so_and_negative_reads_as_below_zero(show, reported):
     page = show("read")
-    (stored,) = reported.query("FROM contrasts WHERE job = 'read'")
+    (stored,) = reported.query("FROM contrasts WHERE job = 'read' AND contrast = 'decades'")
     assert card(page, "read/contrast/decades")["Estimate"] == "mean difference in log10 of weaker. Unit: log10 units."
     assert "mean of weaker" not in page.inner_text("body")
     assert (
@@ -41,6 +43,7 @@ def test_a_difference_of_log_ranks_is_named_so_and_negative_reads_as_below_zero(
     numbers = "{estimate:+.3f} log10 units (95% interval {low:+.3f} to {high:+.3f}; {n} items)".format(**stored)
     assert f"is below zero (so nearer the top in a.clean): {numbers}." in page.inner_text(".summary")
     assert "not that the model uses it" in page.inner_text(".summary")
+    assert "Layer 2 is the first that was read" in page.locator(".summary li", has_text="from: ").inner_text()
 
 
 def test_the_opening_says_what_was_done_and_makes_nothing_of_an_undecided_verdict(show, reported):
@@ -50,6 +53,8 @@ def test_the_opening_says_what_was_done_and_makes_nothing_of_an_undecided_verdic
     assert not re.search("(below|above) zero|lower in|higher in", opening)
     for words in ("tiny wrote replies to 24 items", "which left 23", "deletes the 3 most active", "exploratory"):
         assert words in opening
+    assert "sparing the clean model's 2 likeliest next tokens, at layers 2-3" in opening
+    assert "not that the edit spares other abilities" in opening
     for row in reported.query("FROM cells('written')"):
         assert f"{row['accuracy']:.1%} in {row['condition']}" in opening
         assert f"{row['truncated']:.1%} in {row['condition']}" in opening.partition("cut off before their end")[2]
@@ -139,6 +144,7 @@ def test_without_a_clean_arm_the_edit_is_named_as_the_baseline_and_right_has_one
 def test_multiple_choice_shows_its_options_its_chance_level_and_the_score_that_ranks_them(show, reported):
     page = show("chosen")
     assert "guessing would get 33% right" in page.inner_text(".summary")
+    assert "by each option's mean log-probability per token" in page.inner_text(".cells")
     item = page.locator("article").first.inner_text()
     (row,) = reported.query("FROM scores WHERE job = 'chosen' AND item = 'i0' AND candidate = 'C'")
     assert "A. bb\nB. c\nC. ddd\nThe right one is C." in item
