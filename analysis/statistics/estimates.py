@@ -131,7 +131,7 @@ def _fill_in(row: Estimate, contrast: Contrast, statistic: Floats, p: float | No
         cause = f"{trend} has one value" if trend else "the denominator is zero or changes sign"
         row.note = f"{cause} in {int(undefined):,} of {len(statistic) - 1:,} resamples"
     elif math.isinf(statistic[0]):
-        row.note = "the curve is above zero in no window"
+        row.note = "the curve is above zero in no window" if row.stat == "onset" else "its values are too large to sum"
     else:
         row.estimate, row.p = float(statistic[0]), p
         row.low, row.high = (end if math.isfinite(end) else None for end in resampling.interval(statistic))

@@ -250,7 +250,9 @@ def texts(page, selector):
 
 def labels(page, selector):
     """What the marks in a part of the page say on hover."""
-    return page.locator(f"{selector} [aria-label]").evaluate_all("marks => marks.map(mark => mark.ariaLabel)")
+    return page.locator(f"{selector} [aria-label]:not(aside)").evaluate_all(
+        "marks => marks.map(mark => mark.ariaLabel)"
+    )
 
 
 def part(anchor):

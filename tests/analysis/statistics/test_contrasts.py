@@ -371,3 +371,10 @@ def test_a_cells_summary_keeps_wrong_unparsed_and_truncated_apart(tmp_path):
     rows[0] |= {"finish_reason": "length"}
     (cell,) = analysed(tmp_path, rows).cells
     assert (cell.trials, cell.accuracy, cell.unparsed, cell.truncated, cell.edit_share) == (4, 0.25, 0.25, 0.5, 0.1)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_mean_that_overflows_is_not_taken_for_a_missing_onset(tmp_path):
+    rows = [row for item in range(12) for row in scored("a", item, answer=-1.0)]
+    row = estimated(tmp_path, rows, {"of": "a * 1e308", "metric": "answer.logprob"})
+    assert (row.estimate, row.note) == (None, "its values are too large to sum")
