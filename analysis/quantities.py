@@ -67,6 +67,7 @@ class Quantities:
         self._conditions = set(map(as_written, conditions))
         scored = [*spec.get("candidates", ()), *spec.get("continuations", ())]
         self._names = {*self._formats, *self._conditions, *self._metrics, *scored}
+        self._trees: dict[str, Node] = {}
 
     def of_contrast(self, contrast: ContrastSpec) -> Quantity:
         """Return what a contrast's estimates are of."""
@@ -139,10 +140,12 @@ class Quantities:
         return Term(1, ".".join(parts[:length]), ".".join(parts[length:]) or metric)
 
     def _tree(self, text: str) -> Node:
-        try:
-            return Expression(text, self._names, TABLES).tree
-        except InputError:  # An earlier release took it.
-            return {}
+        if text not in self._trees:
+            try:
+                self._trees[text] = Expression(text, self._names, TABLES).tree
+            except InputError:  # An earlier release took it.
+                self._trees[text] = {}
+        return self._trees[text]
 
 
 def _centre(stat: str, what: str) -> str:

@@ -156,8 +156,7 @@ def _spell(value: float | None) -> str:
 
 def _arms(job: ReportedJob, rows: Rows) -> Iterator[list[Any]]:
     """Yield each arm as: cell, label, correct, cut off, its first differing token, and its text round that place."""
-    baseline_of = {form: job.baseline(form) for form in {row["format"] for row in rows}}
-    baselines = {_pairing(row): row for row in reversed(rows) if row["condition"] == baseline_of[row["format"]]}
+    baselines = {_pairing(row): row for row in reversed(rows) if row["condition"] == job.baseline(row["format"])}
     firsts = {row["cell"]: row for row in reversed(rows)}
     varying = {(row["cell"], name) for row in rows for name in _REPEATS if row[name] != firsts[row["cell"]][name]}
     for row in rows:

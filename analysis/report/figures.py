@@ -87,10 +87,9 @@ def _key(members: Iterable[tuple[ReportedJob, Estimate]]) -> str:
     )
     warned: dict[str, dict[str, None]] = defaultdict(dict)
     for (job, name), estimates in rows.items():
-        for gist, count in gists_in(estimates).items():
-            some = [_name(job, row) for row in estimates if gist in gists_in([row])]
-            which = [name] if count == len(estimates) else some if count <= 3 else [f"some of {name}"]
-            warned[gist] |= dict.fromkeys(which)
+        for gist, some in gists_in(estimates).items():
+            which = [_name(job, row) for row in some] if len(some) <= 3 else [f"some of {name}"]
+            warned[gist] |= dict.fromkeys([name] if len(some) == len(estimates) else which)
     cautions = "; ".join(f"{gist} ({', '.join(names)})" for gist, names in warned.items())
     searched = _SEARCHED * any(job.is_a_search for job, _ in rows)
     return f"{searched}\nKey: {'; '.join(contrasts)}.{''.join(metrics)}" + f"\nCaution: {cautions}." * bool(cautions)
@@ -107,7 +106,7 @@ def _is_open(row: Estimate) -> bool:
 
 def _null(job: ReportedJob, row: Estimate) -> float | None:
     """Return where the line of no difference goes, on the figure's scale. A dose less itself has its fellows' line."""
-    row = next((other for other in job.estimates[row.contrast] if other.tested_against is not None), row)
+    row = job.tested.get(row.contrast, row)
     if row.tested_against is not None:
         return row.tested_against * (100 if row.unit == "accuracy" else 1)
     return None if row.p is None else 1  # An older record does not say what a ratio was tested against.

@@ -12,6 +12,7 @@ import duckdb
 
 from ...schemas.errors import InputError
 from ...schemas.runtime.records import CellSummary, Estimate, JobRecord
+from ...schemas.runtime.trials import Key
 from ...schemas.spec.calibrate_spec import SEARCH
 from ...schemas.spec.conditions import seeds_of, sweep_of
 from ...schemas.spec.contrast_spec import ContrastSpec
@@ -23,7 +24,7 @@ from ..metrics.item_columns import ItemColumns
 from ..quantities import Quantities, Quantity
 
 Rows = list[dict[str, Any]]
-KEY = "model, item, format, condition, seed, sample, window_start"
+KEY = ", ".join(["model", *Key._fields])
 """The columns that tell one of a job's trials from the others."""
 
 
@@ -68,6 +69,11 @@ class ReportedJob:
     def estimates(self) -> dict[str, list[Estimate]]:
         """The rows of each of the spec's contrasts, which has none while no item is done."""
         return {name: [row for row in self.record.contrasts if row.contrast == name] for name in self.contrasts}
+
+    @cached_property
+    def tested(self) -> dict[str, Estimate]:
+        """For each contrast that has a value of no difference, an estimate that was tested against it."""
+        return {row.contrast: row for row in reversed(self.record.contrasts) if row.tested_against is not None}
 
     @cached_property
     def kept_items(self) -> Rows:
@@ -129,14 +135,22 @@ class ReportedJob:
 
     def baseline(self, form: str) -> str:
         """Return the condition that a format's others are compared with: its clean one, or else its plainest."""
+        return self._baselines[form]
+
+    @cached_property
+    def _baselines(self) -> dict[str, str]:
         conditions = self.experiment.conditions if self.experiment else {}
-        names = (name for cell_format, name in self.cell_names if cell_format == form)
-        return min(
-            names,
-            key=lambda name: [
-                bool(fact) for fact in (conditions[name].edit, self.is_swept(name), seeds_of(conditions[name]))
-            ],
-        )
+
+        def plainness(name: str) -> tuple[bool, bool, bool]:
+            return not conditions[name].edit, not self.is_swept(name), not seeds_of(conditions[name])
+
+        forms = dict.fromkeys(form for form, _ in self.cell_names)
+        return {form: max((name for own, name in self.cell_names if own == form), key=plainness) for form in forms}
+
+    def metrics_of(self, contrast: str) -> tuple[str, ...]:
+        """Return the metrics that a contrast uses, with those of its `given`."""
+        spec = self.contrasts[contrast]
+        return self.names.metrics_in(spec.metric, spec.of, spec.per, spec.given)
 
     def is_swept(self, condition: str) -> bool:
         """Say whether a condition runs in each window of layers."""

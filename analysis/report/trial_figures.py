@@ -142,9 +142,8 @@ def _pairs(job: ReportedJob, sql: str, **parameters: Any) -> Iterator[dict[str, 
     """Yield each item's row in each cell, with its `value` as `y`, and that in the format's `baseline` as `x`."""
     rows = job.by_cell(sql, **parameters)
     values = {(row["model"], row["item"], row["format"], row["condition"]): row["value"] for row in rows}
-    baselines = {form: job.baseline(form) for form, _ in job.cell_names}
     for row in rows:
-        baseline = baselines[row["format"]]
+        baseline = job.baseline(row["format"])
         before = values.get((row["model"], row["item"], row["format"], baseline))
         if row["condition"] != baseline and before is not None:
             label = job.whose(row["model"], f"{row['cell']} against {baseline}")

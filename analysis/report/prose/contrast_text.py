@@ -48,9 +48,13 @@ def gist_of(warning: str) -> str:
     return next((gist for phrase, gist in _GISTS.items() if phrase in warning), warning.rstrip("."))
 
 
-def gists_in(rows: Iterable[Estimate]) -> Counter[str]:
-    """Count the estimates that have each kind of warning."""
-    return Counter(gist for row in rows for gist in dict.fromkeys(map(gist_of, warnings_of(row))))
+def gists_in(rows: Iterable[Estimate]) -> dict[str, list[Estimate]]:
+    """Return the estimates that have each kind of warning."""
+    warned: dict[str, list[Estimate]] = {}
+    for row in rows:
+        for gist in dict.fromkeys(map(gist_of, warnings_of(row))):
+            warned.setdefault(gist, []).append(row)
+    return warned
 
 
 def spell_value(row: Estimate, value: float | None) -> str:
@@ -143,7 +147,7 @@ def card(job: ReportedJob, name: str) -> dict[str, Any]:
         "name": name,
         "meaning": meaning_of(job, name),
         "facts": list(_facts(job, spec, name, rows)),
-        "metrics": of_metrics(job, job.names.metrics_in(spec.metric, spec.of, spec.per, spec.given)),
+        "metrics": of_metrics(job, job.metrics_of(name)),
         "table": _table(job, name, shown, numbers) if shown else {},
         "rows": len(shown),
         "rest": len(rows) - len(shown),
@@ -153,7 +157,7 @@ def card(job: ReportedJob, name: str) -> dict[str, Any]:
 
 def _facts(job: ReportedJob, spec: ContrastSpec, name: str, rows: Sequence[Estimate]) -> Iterator[tuple[str, Markup]]:
     quantity = job.quantities[name]
-    is_used = spec.metric in job.names.metrics_in(spec.metric, spec.of, spec.per, spec.given)
+    is_used = spec.metric in job.metrics_of(name)
     yield (
         "Expression",
         code(spec.of) + (say(", where a cell stands for the metric {}", code(spec.metric)) if is_used else ""),

@@ -264,17 +264,24 @@ def _correct(job: ReportedJob) -> Markup:
 
 def unedited_levels(job: ReportedJob) -> str:
     """Return a sentence on where the curves of a job's onsets would lie with no edit, or "" if that is not known."""
-    levels: dict[str, None] = {}
-    for quantity in (job.quantities[name] for name, spec in job.contrasts.items() if spec.stat == "onset"):
-        for term in quantity.terms if len(quantity.plain_cells) == 1 else ():
-            forms = (form for (form, _), cell in job.cell_names.items() if term.cell in (as_written(cell), cell))
-            if (form := next(forms, None)) and not job.record.spec["conditions"][job.baseline(form)]["edit"]:
-                clean = job.cell_names[form, job.baseline(form)]
-                for cell in (cell for cell in job.cells if cell.cell == clean and cell.token_limit < 0):
-                    if (mean := cell.metrics.get(term.metric)) is not None:
-                        levels[f"{term.metric} is {round(mean, 9):.3g} in {job.whose(cell.model, clean)}"] = None
+    onsets = (job.quantities[name] for name, spec in job.contrasts.items() if spec.stat == "onset")
+    terms = (quantity.terms[0] for quantity in onsets if len(quantity.plain_cells) == 1)
+    levels = [
+        f"{metric} is {round(mean, 9):.3g} in {job.whose(cell.model, clean)}"
+        for metric, clean in dict.fromkeys((term.metric, _clean_beside(job, term.cell)) for term in terms)
+        for cell in job.cells
+        if cell.cell == clean and cell.token_limit < 0 and (mean := cell.metrics.get(metric)) is not None
+    ]
     effect = "So an edit may have a large effect before its onset, or without one."
     return f"With no edit, over all items, the mean of {'; '.join(levels)}. {effect}" * bool(levels)
+
+
+def _clean_beside(job: ReportedJob, name: str) -> str:
+    """Return the clean cell in the format of a cell that a contrast names, or "" if there is none."""
+    form = next((form for (form, _), cell in job.cell_names.items() if name in (as_written(cell), cell)), None)
+    if form is None or job.record.spec["conditions"][job.baseline(form)]["edit"]:
+        return ""
+    return job.cell_names[form, job.baseline(form)]
 
 
 def of_filters(job: ReportedJob) -> Iterator[tuple[str, Markup]]:

@@ -23,11 +23,7 @@ from .contrast_text import (
     spell_value,
     with_unit,
 )
-from .definitions import (
-    code,
-    listed,
-    say,
-)
+from .definitions import code, listed, say
 
 _MOST_LABELS = 5
 
@@ -83,15 +79,14 @@ def finding(job: ReportedJob, name: str, with_its_choice: bool, said_elsewhere: 
         text += f" Layer {min(edge):.0f} is the first that was read, so the true one may lie earlier."
     if rows[0].model == POOLED:
         text += " That is over all the models together" + _agreement(job, rows, whole)
-    if gists := [gist for gist in gists_in(whole) if gist not in said_elsewhere]:
-        cautions = (_caution(job, gist, whole) for gist in gists)
+    warned = gists_in(whole).items()
+    if cautions := [_caution(job, gist, some, whole) for gist, some in warned if gist not in said_elsewhere]:
         text += say(' <span class="caution"><b>Caution:</b> {}.</span>', "; ".join(cautions))
     return text
 
 
-def _caution(job: ReportedJob, gist: str, rows: Sequence[Estimate]) -> str:
-    """Return a kind of warning, and which of the estimates have it."""
-    some = [row for row in rows if gist in gists_in([row])]
+def _caution(job: ReportedJob, gist: str, some: Sequence[Estimate], rows: Sequence[Estimate]) -> str:
+    """Return a kind of warning, and which of a contrast's `rows` the `some` that have it are."""
     if len(rows) == 1 and gist in map(gist_of, fragile_onset(rows[0])):
         return "t" + next(fragile_onset(rows[0]))[1:].rstrip(".")
     if len(some) == len(rows):

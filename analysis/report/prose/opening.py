@@ -9,9 +9,7 @@ from ....schemas.spec.calibrate_spec import CONFIRM, SEARCH
 from ...result_text import describe_provisional, describe_registration, tests_in
 from ..methods import origin_of
 from ..reported_job import ReportedJob
-from .contrast_text import (
-    gists_in,
-)
+from .contrast_text import gists_in
 from .definitions import (
     code,
     counted,
@@ -94,7 +92,7 @@ def what_was_found(job: ReportedJob) -> list[tuple[str, Markup]]:
     choices = {(job.contrasts[name].where, job.contrasts[name].given) for name in names}
     is_one_choice = len(names) > 1 and len(choices) == 1 and any(*choices)
     whole = [row for name in names for row in whole_rows(job, name)]
-    shared = [gist for gist, count in gists_in(whole).items() if count == len(whole) and len(names) > 1]
+    shared = [gist for gist, some in gists_in(whole).items() if len(some) == len(whole) and len(names) > 1]
     found += [(name, finding(job, name, not is_one_choice, shared)) for name in names]
     if is_one_choice:
         chosen = ", so they were chosen by their results" * bool(job.contrasts[names[0]].given)
@@ -108,9 +106,8 @@ def what_was_found(job: ReportedJob) -> list[tuple[str, Markup]]:
 
 def metrics_named(job: ReportedJob) -> dict[str, Markup]:
     """Define the metrics that the findings name, but for accuracy."""
-    specs = [job.contrasts[name] for name in _leading(job)] * (not job.is_a_search)
-    names = (name for spec in specs for name in job.names.metrics_in(spec.metric, spec.of, spec.per, spec.given))
-    return of_metrics(job, (name for name in names if name != "correct"), briefly=True)
+    metrics = (metric for name in _leading(job) for metric in job.metrics_of(name) if metric != "correct")
+    return {} if job.is_a_search else of_metrics(job, metrics, briefly=True)
 
 
 def _leading(job: ReportedJob) -> list[str]:
