@@ -38,7 +38,7 @@ class AblateTop(Placed):
 class AblateTopSpec(PlacedSpec):
     """Remove the span of the `k` most active lens directions, sparing the `guard` likeliest next tokens."""
 
-    in_brief = "deletes the k most active lens directions from the hidden state{edit.spared}"
+    in_brief = "deletes the {edit.k} most active lens directions from the hidden state{edit.spared}"
 
     edit: Literal["ablate_top"]
     k: Annotated[int, Field(strict=True, ge=1, le=1000)] = 10

@@ -116,13 +116,18 @@ def in_brief(job: ReportedJob) -> Definitions:
     """Return a few words on what each condition does, with all its doses under one name."""
     definitions, conditions = Definitions(), job.experiment.conditions if job.experiment else {}
     for name, condition in conditions.items():
-        parts = condition.parts or [condition]
+        setting = setting_of(name)
+        varied = [field for field, _ in setting.values]
+        parts = [  # A varied number goes by its name, as the words stand for all its values.
+            part.model_copy(
+                update={key: key for key, value in part if key in varied and isinstance(value, int | float)}
+            )
+            for part in condition.parts or [condition]
+        ]
         texts = (Markup(part.in_brief).format(edit=part, of=code(as_written(part.treatment or ""))) for part in parts)
-        text, setting = Markup(", and then ").join(texts), setting_of(name)
-        if len(sizes := [part.k for part in parts if hasattr(part, "k")]) == 1 and "k" not in dict(setting.values):
-            text = text.replace("the k most", f"the {sizes[0]} most")
+        text = Markup(", and then ").join(texts)
         if condition.edit and condition.treatment is None:
-            varied, is_one_of_several = [field for field, _ in setting.values], as_written(name) in definitions
+            is_one_of_several = as_written(name) in definitions
             if not (is_one_of_several and any(map(names_layers, varied))):
                 text += (
                     f", {'in one window at a time of' if job.is_swept(name) else 'at'} {layers_of(name, job.record)}"

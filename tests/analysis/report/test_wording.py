@@ -9,7 +9,7 @@ from jsvc.analysis.report.prose.contrast_text import gist_of, plain_verdict
 from jsvc.analysis.report.prose.terms import _TERMS
 from jsvc.schemas.runtime.records import Estimate
 from jsvc.schemas.spec.contrast_spec import ContrastSpec
-from jsvc.service import register, submit
+from jsvc.service import register, report, submit
 
 
 def card(page, anchor):
@@ -180,3 +180,14 @@ def test_a_small_gap_in_truncation_is_called_slight():
 def test_each_verdict_has_its_words(verdict, rule, null, words):
     row = Estimate(model="m", contrast="c", unit="metric", verdict=verdict, rule=rule, tested_against=null)
     assert plain_verdict(row, ContrastSpec(of="a - b", margin=0.1)) == words
+
+
+def test_a_varied_field_goes_by_its_name_and_not_by_its_last_value(lab):
+    cut = {"edit": "ablate_top", "layers": 2}
+    conditions = {"a": cut | {"k": {"vary": [1, 3]}, "guard": 4}, "b": cut | {"k": 5, "guard": {"vary": [1, 2]}}}
+    lab.run("score", conditions=conditions)
+    text = report("job", lab.store).read_text()
+    for k, guard in (("k", 4), (5, "guard")):
+        assert (
+            f"the {k} most active lens directions from the hidden state, sparing the clean model&#39;s {guard} " in text
+        )
